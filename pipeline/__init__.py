@@ -1,0 +1,1 @@
+"""The library: tensors and tables in, tensors and tables out."""

@@ -1,0 +1,1 @@
+"""The manifest that every dataset becomes, and the images that it lists."""

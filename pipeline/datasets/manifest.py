@@ -1,0 +1,107 @@
+"""The manifest: one row per labelled image, whatever the dataset's source."""
+
+import csv
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.storage.atomic import atomic_file
+from pipeline.storage.digests import value_digest
+from pipeline.storage.formats import VERSION_KEY, Format
+
+MANIFEST = Format("manifest", 1, "Run `dvc repro`, or `czsl-stage download`, to make it again.")
+SPLITS = ("train", "val", "test")
+IMAGELESS_FILE = "imageless_pairs.json"
+
+
+class Row(NamedTuple):
+    """`image` is absolute, or relative to the manifest's folder. An empty split takes no part in that task."""
+
+    image: str
+    state: str
+    object: str
+    split: str = ""
+    episodic_split: str = ""
+    sha256: str = ""
+
+
+class ListedPair(NamedTuple):
+    """A pair that a benchmark lists for a split. It is a candidate there even if it has no image."""
+
+    state: str
+    object: str
+    split: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    rows: Sequence[Row]
+    folder: Path
+    imageless: Sequence[ListedPair] = ()
+
+    def path_of(self, row: Row) -> Path:
+        # Steps upward are taken in the text, since the folder may be reached through a link.
+        return Path(os.path.normpath(self.folder / row.image))
+
+    @cached_property
+    def states(self) -> list[str]:
+        return sorted({row.state for row in self.rows} | {pair.state for pair in self.imageless})
+
+    @cached_property
+    def objects(self) -> list[str]:
+        return sorted({row.object for row in self.rows} | {pair.object for pair in self.imageless})
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """Each row's pair as `state index * objects + object index`. (images,)."""
+        return self._pair_ids(self.rows)
+
+    def indices(self, split: str) -> np.ndarray:
+        return np.flatnonzero([row.split == split for row in self.rows])
+
+    def episodic_indices(self, split: str) -> np.ndarray:
+        return np.flatnonzero([row.episodic_split == split for row in self.rows])
+
+    def pairs_of(self, split: str) -> np.ndarray:
+        """The distinct pairs that the split shows or lists, sorted."""
+        listed = self._pair_ids(pair for pair in self.imageless if pair.split == split)
+        return np.union1d(self.pairs[self.indices(split)], listed)
+
+    @cached_property
+    def images_digest(self) -> str:
+        """Changes with the pictures and their order, but not with their labels."""
+        return value_digest([row.sha256 for row in self.rows])
+
+    @cached_property
+    def digest(self) -> str:
+        """Changes with everything that a model could learn from, but not with where the files are."""
+        return value_digest([row[1:] for row in self.rows], self.imageless)
+
+    def _pair_ids(self, labelled: Iterable[Row | ListedPair]) -> np.ndarray:
+        state_at = {state: index for index, state in enumerate(self.states)}
+        object_at = {name: index for index, name in enumerate(self.objects)}
+        return np.array([state_at[x.state] * len(object_at) + object_at[x.object] for x in labelled], dtype=np.int64)
+
+
+def write_manifest(manifest: Manifest, path: Path) -> None:
+    MANIFEST.write_json(path.with_name(IMAGELESS_FILE), {"pairs": list(manifest.imageless)})
+    with atomic_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*Row._fields, VERSION_KEY])
+        writer.writerows([*row, MANIFEST.version] for row in manifest.rows)
+
+
+def read_manifest(path: Path) -> Manifest:
+    with MANIFEST.reading(path, csv.Error), path.open(encoding="utf-8", newline="") as file:
+        records = list(csv.DictReader(file))
+        for version in {record.get(VERSION_KEY) for record in records} or {None}:
+            MANIFEST.check_version(path, version)
+        rows = [Row(*(record[column] for column in Row._fields)) for record in records]
+    listed = path.with_name(IMAGELESS_FILE)
+    imageless = [ListedPair(*pair) for pair in MANIFEST.read_json(listed)["pairs"]] if listed.exists() else []
+    return Manifest(rows, path.parent, imageless)

@@ -1,0 +1,1 @@
+"""Images to backbone features, and the cache that holds them."""

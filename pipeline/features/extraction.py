@@ -1,0 +1,63 @@
+"""Fill a feature cache, encoding only the pictures that the store lacks."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pipeline.datasets.manifest import Manifest
+from pipeline.errors import CzslError
+from pipeline.features.cache import Recipe, write_cache
+from pipeline.features.store import FeatureStore
+from pipeline.parallel import batched
+from pipeline.progress import progress_bar
+
+if TYPE_CHECKING:
+    from pipeline.features.encoder import Encoder
+
+log = logging.getLogger(__name__)
+
+# A killed run loses one unsaved shard at most.
+SHARD_ROWS = 1024
+SHARD_SECONDS = 10.0
+COPY_ROWS = 8192
+
+
+def extract_features(
+    manifest: Manifest, recipe: Recipe, make_encoder: Callable[[], "Encoder"], stores: Path, path: Path
+) -> int:
+    """Write the cache to `path`, and return how many pictures were new. The encoder is made only if there are any."""
+    store = FeatureStore(stores / recipe.digest[:24])
+    new = {row.sha256: manifest.path_of(row) for row in manifest.rows if row.sha256 not in store}
+    log.info("%s: %s of %s images to extract.", path.stem, f"{len(new):,}", f"{len(manifest.rows):,}")
+    if new:
+        _encode_into(store, make_encoder(), new)
+    write_cache(path, manifest, recipe, map(store.get, batched((row.sha256 for row in manifest.rows), COPY_ROWS)))
+    return len(new)
+
+
+def _encode_into(store: FeatureStore, encoder: "Encoder", pictures: dict[str, Path]) -> None:
+    hashes: list[str] = []
+    features: list[np.ndarray] = []
+    saved_at = time.monotonic()
+    with progress_bar("extract", len(pictures), "image") as bar:
+        for batch in encoder.encode(pictures.values()):
+            if batch.paths:
+                if not np.isfinite(batch.features).all():
+                    raise CzslError("The backbone gives features that are not finite. Check extract.weights.")
+                hashes += batch.hashes
+                features.append(batch.features)
+            if hashes and (len(hashes) >= SHARD_ROWS or time.monotonic() - saved_at > SHARD_SECONDS):
+                store.add(hashes, np.concatenate(features))
+                hashes, features, saved_at = [], [], time.monotonic()
+            bar.update(len(batch.paths) + len(batch.failures))
+    if hashes:
+        store.add(hashes, np.concatenate(features))
+    if changed := [f"\n  {path}" for content_hash, path in pictures.items() if content_hash not in store]:
+        raise CzslError(
+            "These images changed or went missing since the manifest was made. Run `dvc repro` again: "
+            f"the other features are kept.{''.join(changed)}"
+        )

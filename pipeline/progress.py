@@ -1,0 +1,12 @@
+"""Progress bars. They go to stderr, and redraw seldom when that is a log file."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def progress_bar(description: str, total: int | None, unit: str, initial: int = 0) -> tqdm:
+    interval = 0.2 if sys.stderr.isatty() else 15.0
+    return tqdm(
+        desc=description, total=total, unit=unit, initial=initial, mininterval=interval, maxinterval=60, file=sys.stderr
+    )

@@ -1,0 +1,70 @@
+"""Settings of the stages that prepare data: download, extract and embed."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from pipeline.settings.base import Count, ProperShare, Settings, Whole
+
+
+class Columns(Settings):
+    """A label table's columns by name. Those left out are guessed; `none` says that a split column is not there."""
+
+    image: str | None = None
+    state: str | None = None
+    object: str | None = None
+    split: str | None = None
+    episodic_split: str | None = None
+
+
+class Source(Settings):
+    """A dataset of the user's, as `czsl-stage add` registers it."""
+
+    path: str
+    columns: Columns = Columns()
+    skip_bad_images: bool = False
+
+
+class SplitSettings(Settings):
+    """How splits are drawn for a dataset that brings none."""
+
+    seed: Whole = 0
+    val_images: ProperShare = 0.1
+    test_images: ProperShare = 0.2
+    val_pairs: ProperShare = 0.1
+    test_pairs: ProperShare = 0.15
+
+    @model_validator(mode="after")
+    def _train_keeps_some(self) -> Self:
+        if self.val_images + self.test_images >= 1 or self.val_pairs + self.test_pairs >= 1:
+            raise ValueError("the val and test shares leave nothing for train. Lower them.")
+        return self
+
+
+class ShapesSettings(Settings):
+    seed: Whole = 0
+    images_per_pair: Count = 12
+    size: Count = 96
+
+
+class DownloadSettings(Settings):
+    splits: SplitSettings = SplitSettings()
+    shapes: ShapesSettings = ShapesSettings()
+
+
+class ExtractSettings(Settings):
+    weights: str = "timm/resnet18.a1_in1k"
+    resize: Count = 256
+    crop: Count = 224
+
+    @model_validator(mode="after")
+    def _crop_fits(self) -> Self:
+        if self.crop > self.resize:
+            raise ValueError(f"crop ({self.crop}) is larger than resize ({self.resize}). Lower it.")
+        return self
+
+
+class EmbedSettings(Settings):
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    vectors: str | None = None
+    spellings: dict[str, str] = {}

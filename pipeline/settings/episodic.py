@@ -1,0 +1,51 @@
+"""Settings of few-shot episodes and their training, and the options of each built-in few-shot model."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from pipeline.settings.base import Count, NonNegative, Positive, Settings, Whole
+
+
+class EpisodeSettings(Settings):
+    ways: Annotated[int, Field(ge=2)] = 5
+    shots: Annotated[list[Count], Field(min_length=1)] = [1, 5]
+    queries: Count = 5
+    val_episodes: Count = 200
+    test_episodes: Annotated[int, Field(ge=2)] = 600
+    seed: Whole = 0
+    attempts: Count = 5000
+
+    @property
+    def images_needed(self) -> int:
+        """What a pair needs to take part."""
+        return max(self.shots) + self.queries
+
+
+class MetaSchedule(Settings):
+    episodes: Count = 4000
+    validate_every: Count = 500
+    learning_rate: Positive = 1e-3
+    weight_decay: NonNegative = 0.0
+    inner_step: Positive = 0.2
+    second_order: bool = True
+    fit_steps: Count = 30
+    fit_learning_rate: Positive = 1e-2
+
+
+class EpisodicTrainSettings(MetaSchedule):
+    """`models.NAME` holds that model's options, and any key of the schedule that it wants otherwise."""
+
+    models: dict[str, dict[str, Any]] = {}
+
+
+class MetaCglOptions(Settings):
+    width: Count = 128
+    hidden_width: Count = 128
+    map_width: Count = 32
+    label_scale: Positive = 4.0
+    mixup_alpha: Positive = 1.0
+    graph: bool = True
+    correlation_map: bool = True
+    bilevel: bool = True
+    mixup: bool = True

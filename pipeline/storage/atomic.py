@@ -1,0 +1,72 @@
+"""Write under a temporary name and rename, so that a file that exists is whole."""
+
+import contextlib
+import glob
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+SUFFIX = ".partial"
+
+
+@contextlib.contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a path to write; it becomes `path` when the block ends without an error."""
+    partial = _partial_name(path)
+    try:
+        yield partial
+        with partial.open("rb") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def atomic_folder(path: Path) -> Iterator[Path]:
+    """Yield an empty folder to fill; it replaces `path` when the block ends without an error."""
+    partial = _partial_name(path)
+    replaced = partial.with_suffix(f".old{SUFFIX}")
+    partial.mkdir()
+    try:
+        yield partial
+        if path.exists():
+            path.replace(replaced)
+        partial.replace(path)
+    finally:
+        _remove(partial)
+        _remove(replaced)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def _partial_name(path: Path) -> Path:
+    """A name of this process's own, after clearing what killed processes left."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".{path.name}."
+    for leftover in path.parent.glob(f"{glob.escape(prefix)}*{SUFFIX}"):
+        owner = leftover.name.removeprefix(prefix).split(".")[0]
+        if owner.isdigit() and (int(owner) == os.getpid() or not _is_running(int(owner))):
+            _remove(leftover)
+    return path.with_name(f"{prefix}{os.getpid()}{SUFFIX}")
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,26 @@
+"""SHA-256 of files, of settings and of code."""
+
+import hashlib
+import json
+from pathlib import Path
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def value_digest(*values: object) -> str:
+    """The digest of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def code_digest(*places: Path) -> str:
+    """The digest of Python files, and of those in folders."""
+    files = [file for place in places for file in (sorted(place.rglob("*.py")) if place.is_dir() else [place])]
+    return value_digest([file_digest(file) for file in files])
+
+
+def derived_seed(*values: object) -> int:
+    """A seed that depends on these values alone, on every platform and in every process."""
+    return int(value_digest(*values)[:15], 16)
