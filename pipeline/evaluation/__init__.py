@@ -1,0 +1,1 @@
+"""Scores to figures. Plain NumPy: nothing here imports torch."""

@@ -1,0 +1,74 @@
+"""SAD-SP's inference (eqs. 10 and 11) and its ablations, as arithmetic on stored probabilities."""
+
+from dataclasses import dataclass, replace
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+A = TypeVar("A")
+
+
+class PrimitiveScores(NamedTuple, Generic[A]):
+    """(images, classes) each. Models other than SAD-SP have the plain probabilities alone."""
+
+    plain: A
+    attention: A | None = None
+    disentangled: A | None = None
+
+
+@dataclass(frozen=True)
+class Gamma:
+    """γ1, γ2 and γ3 of eq. 11."""
+
+    plain: float
+    feasibility: float
+    context: float
+
+
+def revised_probability(parts: PrimitiveScores[np.ndarray], gamma: Gamma) -> np.ndarray:
+    """Eq. 11: blend the plain, feasibility and context predictions. (images, classes)."""
+    if parts.attention is None or parts.disentangled is None:
+        return parts.plain.astype(np.float64)
+    weight = gamma.plain + np.float64(gamma.feasibility) * parts.attention
+    return weight * parts.plain + np.float64(gamma.context) * parts.disentangled
+
+
+@dataclass(frozen=True)
+class Blend:
+    """The γ of each primitive. They differ only in the branch-level ablations."""
+
+    state: Gamma
+    object: Gamma
+
+    @classmethod
+    def of(cls, gamma2: float, gamma3: float) -> "Blend":
+        gamma = Gamma(max(0.0, 1 - gamma2 - gamma3), gamma2, gamma3)
+        return cls(gamma, gamma)
+
+    def without(self, terms: tuple[str, ...]) -> "Blend":
+        """Set terms of eq. 11 to zero and leave the other γ as they are."""
+        gammas = {"state": self.state, "object": self.object}
+        for term in terms:
+            primitive, weight = TERMS[term]
+            gammas[primitive] = replace(gammas[primitive], **{weight: 0.0})
+        return Blend(**gammas)
+
+
+TERMS = {
+    "pf(s|o)": ("state", "feasibility"),
+    "pf(o|s)": ("object", "feasibility"),
+    "pc(s)": ("state", "context"),
+    "pc(o)": ("object", "context"),
+}
+# Table 2, as the terms that each variant disables.
+MODULE_ABLATIONS = {"SP": tuple(TERMS), "SA-SP": ("pc(s)", "pc(o)"), "KD-SP": ("pf(s|o)", "pf(o|s)")}
+# Tables 3 and 4.
+BRANCH_ABLATIONS = {
+    "no " + " & ".join(terms): terms
+    for terms in [
+        *((term,) for term in TERMS),
+        *((feasibility, context) for feasibility in ("pf(s|o)", "pf(o|s)") for context in ("pc(s)", "pc(o)")),
+    ]
+}
+# Checkpoints are chosen at the paper's γ whatever γ is asked for later, so that γ never retrains.
+PAPER_BLEND = Blend.of(0.25, 0.05)

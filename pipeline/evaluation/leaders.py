@@ -1,0 +1,129 @@
+"""Each image's best seen and best unseen candidate.
+
+A bias moves all unseen candidates together, so these two decide the prediction at every bias, and no array of
+images × pairs is needed. Scores are compared in float64, and among equal scores the lowest pair wins.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.evaluation.space import PairSpace
+
+NO_PAIR = -1
+# The most scores held at once. Blocks of this size stay in the processor's cache.
+BLOCK = 1 << 17
+FIRST_WIDTH = 4
+# Up to this many candidates, scoring them all is faster than searching.
+FEW_CANDIDATES = 256
+
+
+class Best(NamedTuple):
+    """A pair and its score, (images,) each. Without candidates: `NO_PAIR` and -inf."""
+
+    pair: np.ndarray
+    score: np.ndarray
+
+
+@dataclass(frozen=True)
+class Leaders:
+    seen: Best
+    unseen: Best
+
+    def unseen_wins(self, bias: float) -> np.ndarray:
+        """Where the best unseen candidate leads once `bias` is added to it. (images,)."""
+        with np.errstate(invalid="ignore"):
+            lifted = self.unseen.score + bias
+        ahead = (lifted > self.seen.score) | ((lifted == self.seen.score) & (self.unseen.pair < self.seen.pair))
+        return (self.unseen.pair != NO_PAIR) & (ahead | (self.seen.pair == NO_PAIR))
+
+    def predict(self, bias: float) -> np.ndarray:
+        return np.where(self.unseen_wins(bias), self.unseen.pair, self.seen.pair)
+
+
+def dense_leaders(blocks: Iterable[np.ndarray], space: PairSpace) -> Leaders:
+    """From any scores, given as blocks of (some images, pairs)."""
+    seen, unseen = [], []
+    for block in blocks:
+        seen.append(_best_of(block[:, space.seen], space.seen))
+        unseen.append(_best_of(block[:, space.unseen], space.unseen))
+    return Leaders(_joined(seen), _joined(unseen))
+
+
+def joined_leaders(parts: list[Leaders]) -> Leaders:
+    return Leaders(_joined([part.seen for part in parts]), _joined([part.unseen for part in parts]))
+
+
+def product_leaders(state_scores: np.ndarray, object_scores: np.ndarray, space: PairSpace) -> Leaders:
+    """For scores that are a product of (images, states) and (images, objects)."""
+    states, objects = np.asarray(state_scores, np.float64), np.asarray(object_scores, np.float64)
+    can_bound = len(states) > 0 and states.min() >= 0 and objects.min() >= 0
+    found = []
+    for pairs in (space.seen, space.unseen):
+        search = can_bound and len(pairs) > FEW_CANDIDATES
+        found.append((_search if search else _score_all)(states, objects, pairs))
+    return Leaders(*found)
+
+
+def _score_all(states: np.ndarray, objects: np.ndarray, pairs: np.ndarray) -> Best:
+    state_of, object_of = np.divmod(pairs, objects.shape[1])
+    rows = _slices(len(states), len(pairs))
+    return _joined([_best_of(states[part][:, state_of] * objects[part][:, object_of], pairs) for part in rows])
+
+
+def _search(states: np.ndarray, objects: np.ndarray, pairs: np.ndarray) -> Best:
+    """Look in the top k states × the top k objects, and widen k for the images where a bound leaves doubt."""
+    allowed = np.zeros(states.shape[1] * objects.shape[1], bool)
+    allowed[pairs] = True
+    best = Best(np.full(len(states), NO_PAIR), np.full(len(states), -np.inf))
+    pending, width = np.arange(len(states)), FIRST_WIDTH
+    while len(pending) and (cells := min(width, states.shape[1]) * min(width, objects.shape[1])) < len(pairs) / 4:
+        doubtful = []
+        for part in _slices(len(pending), max(cells, states.shape[1] + objects.shape[1])):
+            rows = pending[part]
+            found, bound = _best_in_corner(states[rows], objects[rows], allowed, width)
+            best.pair[rows], best.score[rows] = found
+            doubtful.append(rows[found.score <= bound])
+        pending, width = np.concatenate(doubtful), width * 3
+    best.pair[pending], best.score[pending] = _score_all(states[pending], objects[pending], pairs)
+    return best
+
+
+def _best_in_corner(states: np.ndarray, objects: np.ndarray, allowed: np.ndarray, width: int) -> tuple[Best, np.ndarray]:
+    """The best allowed pair of the top primitives, and the most that any pair outside them can score."""
+    top_states, state_scores, next_state = _top(states, width)
+    top_objects, object_scores, next_object = _top(objects, width)
+    pairs = (top_states[:, :, None] * objects.shape[1] + top_objects[:, None, :]).reshape(len(states), -1)
+    scores = (state_scores[:, :, None] * object_scores[:, None, :]).reshape(len(states), -1)
+    scores[~allowed[pairs]] = -np.inf
+    winner = np.arange(len(states)), scores.argmax(axis=1)
+    bound = np.maximum(next_state * object_scores.max(axis=1), state_scores.max(axis=1) * next_object)
+    return Best(pairs[winner], scores[winner]), bound
+
+
+def _top(scores: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The best `width` columns of each row in index order, their scores, and the best score left out (or 0)."""
+    if width >= scores.shape[1]:
+        return np.broadcast_to(np.arange(scores.shape[1]), scores.shape), scores, np.zeros(len(scores))
+    order = np.argpartition(scores, -width - 1, axis=1)
+    top = np.sort(order[:, -width:], axis=1)
+    return top, np.take_along_axis(scores, top, axis=1), scores[np.arange(len(scores)), order[:, -width - 1]]
+
+
+def _best_of(scores: np.ndarray, pairs: np.ndarray) -> Best:
+    if not len(pairs):
+        return Best(np.full(len(scores), NO_PAIR), np.full(len(scores), -np.inf))
+    winner = scores.argmax(axis=1)
+    return Best(pairs[winner], scores[np.arange(len(scores)), winner].astype(np.float64))
+
+
+def _slices(rows: int, row_size: int) -> Iterator[slice]:
+    step = max(1, BLOCK // max(1, row_size))
+    return (slice(start, start + step) for start in range(0, rows, step))
+
+
+def _joined(parts: list[Best]) -> Best:
+    parts = parts or [Best(np.empty(0, np.int64), np.empty(0))]
+    return Best(np.concatenate([part.pair for part in parts]), np.concatenate([part.score for part in parts]))

@@ -1,0 +1,78 @@
+"""What `infer` stores for a model: enough for every later figure, and never images × pairs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.evaluation.blend import Blend, PrimitiveScores, revised_probability
+from pipeline.evaluation.leaders import Best, Leaders, product_leaders
+from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD, WORLDS, PairSpace
+from pipeline.storage.arrays import Arrays, read_arrays, write_arrays
+from pipeline.storage.formats import Format
+
+SCORES = Format("score file", 1, "Run `czsl-stage infer`, or `dvc repro`, to make it again.")
+EVALUATED_SPLITS = ("val", "test")
+
+
+@dataclass(frozen=True)
+class ProductScores:
+    """A split's probabilities per primitive. A pair's score is the product of its two (eq. 10)."""
+
+    state: PrimitiveScores[np.ndarray]
+    object: PrimitiveScores[np.ndarray]
+
+    @property
+    def has_gamma(self) -> bool:
+        return self.state.attention is not None
+
+    def leaders(self, space: PairSpace, blend: Blend) -> Leaders:
+        states, objects = revised_probability(self.state, blend.state), revised_probability(self.object, blend.object)
+        return product_leaders(states, objects, space)
+
+
+@dataclass(frozen=True)
+class LeaderScores:
+    """A split's leaders in each world, for a model whose scores are no product."""
+
+    worlds: dict[str, Leaders]
+    has_gamma = False
+
+    def leaders(self, space: PairSpace, blend: Blend) -> Leaders:
+        return self.worlds[OPEN_WORLD if space.candidates is None else CLOSED_WORLD]
+
+
+SplitScores = ProductScores | LeaderScores
+
+
+def write_scores(path: Path, splits: dict[str, SplitScores], about: dict[str, object]) -> None:
+    arrays: Arrays = {}
+    for split, scores in splits.items():
+        groups: dict[str, PrimitiveScores[np.ndarray] | Best] = {}
+        if isinstance(scores, ProductScores):
+            groups = {"state": scores.state, "object": scores.object}
+        else:
+            for world, leaders in scores.worlds.items():
+                groups |= {f"{world}/seen": leaders.seen, f"{world}/unseen": leaders.unseen}
+        for group, parts in groups.items():
+            arrays |= {f"{split}/{group}/{name}": part for name, part in parts._asdict().items() if part is not None}
+    write_arrays(path, SCORES, arrays, about)
+
+
+def read_scores(path: Path) -> tuple[dict[str, SplitScores], dict[str, object]]:
+    arrays, about = read_arrays(path, SCORES)
+
+    def group(name: str) -> Arrays:
+        return {key.removeprefix(f"{name}/"): array for key, array in arrays.items() if key.startswith(f"{name}/")}
+
+    def leaders(name: str) -> Leaders:
+        return Leaders(Best(**group(f"{name}/seen")), Best(**group(f"{name}/unseen")))
+
+    splits: dict[str, SplitScores] = {}
+    with SCORES.reading(path):
+        for split in EVALUATED_SPLITS:
+            if state := group(f"{split}/state"):
+                splits[split] = ProductScores(PrimitiveScores(**state), PrimitiveScores(**group(f"{split}/object")))
+            else:
+                splits[split] = LeaderScores({world: leaders(f"{split}/{world}") for world in WORLDS})
+    return splits, about
