@@ -1,0 +1,1 @@
+"""Label vectors: what a state or an object means in words."""

@@ -1,0 +1,1 @@
+"""Layers, losses and scoring: one file per model, and no training loop."""

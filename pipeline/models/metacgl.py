@@ -1,0 +1,54 @@
+"""MetaCGL: the meta compositional graph learner (Huang, Wei and Wang). docs/metacgl.md records how we read it."""
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.models.episodic import EpisodicModel, EpisodicProblem, Vocabulary, standardised
+from pipeline.models.graph import GraphNetwork, Nodes
+from pipeline.settings.episodic import MetaCglOptions
+
+
+class MapNetwork(nn.Module):
+    """M([GAP(F); v_p]) for every image and every primitive p of one kind. Its first layer reads the two apart."""
+
+    def __init__(self, feature_width: int, node_width: int, hidden: int) -> None:
+        super().__init__()
+        self.from_image = nn.Linear(feature_width, hidden)
+        self.from_primitive = nn.Linear(node_width, hidden, bias=False)
+        self.to_channels = nn.Linear(hidden, feature_width)
+
+    def forward(self, features: Tensor, primitives: Tensor) -> Tensor:
+        """(images, channels) and (primitives, node width) to (images, primitives, channels)."""
+        return self.to_channels((self.from_image(features)[:, None] + self.from_primitive(primitives)).relu())
+
+
+class MetaCgl(EpisodicModel):
+    def __init__(self, problem: EpisodicProblem, options: MetaCglOptions) -> None:
+        super().__init__()
+        self.graph = GraphNetwork(problem.label_width, options.hidden_width, options.width, options.graph)
+        self.embedding = nn.Linear(problem.feature_width, options.width, bias=False)
+        self.maps = nn.ModuleList(
+            MapNetwork(problem.feature_width, options.width, options.map_width)
+            for _ in range(2 if options.correlation_map else 0)
+        )
+        self.mixup_alpha = options.mixup_alpha if options.mixup else None
+        self.bilevel = options.bilevel
+        self._label_scale = options.label_scale
+
+    def nodes(self, vocabulary: Vocabulary) -> Nodes:
+        """The GCN over label vectors that are centred within the episode, since only their differences matter."""
+        return self.graph(Nodes.of(*(self._label_scale * (labels - labels.mean(0)) for labels in vocabulary)))
+
+    def correlation_map(self, features: Tensor, nodes: Nodes) -> Tensor:
+        """m′ = σ(M¹([GAP(F); v_p¹]) + M²([GAP(F); v_p²])) for each candidate. (images, states, objects, channels)."""
+        by_state, by_object = self.maps[0](features, nodes.states), self.maps[1](features, nodes.objects)
+        return torch.sigmoid(by_state[:, :, None] + by_object[:, None])
+
+    def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
+        """The compatibility s = e · v_c with e = W(m′ ⊗ F), computed as (m′ ⊗ F) · Wᵀv_c."""
+        features, nodes = standardised(features), self.nodes(vocabulary)
+        templates = nodes.pairs.flatten(0, 1) @ self.embedding.weight
+        if not self.maps:
+            return features @ templates.T
+        weighted = self.correlation_map(features, nodes).flatten(1, 2) * templates
+        return (weighted @ features[:, :, None]).squeeze(2)

@@ -1,0 +1,58 @@
+"""Adapt a few-shot model to a support set, leaving the model itself as it is."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.func import functional_call
+
+from pipeline.models.episodic import EpisodicModel, Parameters, Vocabulary
+from pipeline.settings.episodic import MetaSchedule
+
+
+class Labelled(NamedTuple):
+    """Features, (images, width), with cells, (images,), or with distributions over them, (images, cells)."""
+
+    features: Tensor
+    targets: Tensor
+
+
+def logits_with(model: EpisodicModel, parameters: Parameters, features: Tensor, vocabulary: Vocabulary) -> Tensor:
+    logits: Tensor = functional_call(model, parameters, (features, vocabulary))
+    return logits
+
+
+def loss_with(model: EpisodicModel, parameters: Parameters, images: Labelled, vocabulary: Vocabulary) -> Tensor:
+    return model.loss(logits_with(model, parameters, images.features, vocabulary), images.targets)
+
+
+def inner_step(
+    model: EpisodicModel, support: Labelled, vocabulary: Vocabulary, size: float, second_order: bool = False
+) -> Parameters:
+    """θ′ = θ − ε ∇L_S(θ). With `second_order` the gradient stays a function of θ."""
+    with torch.enable_grad():
+        start = model.starting_point(vocabulary)
+        loss = loss_with(model, start, support, vocabulary)
+        gradients = torch.autograd.grad(loss, list(start.values()), create_graph=second_order, materialize_grads=True)
+    return {name: torch.sub(x, gradient, alpha=size) for (name, x), gradient in zip(start.items(), gradients, strict=True)}
+
+
+def fit_support(model: EpisodicModel, support: Labelled, vocabulary: Vocabulary, schedule: MetaSchedule) -> Parameters:
+    """How a baseline without MAML learns: from its initial weights, by Adam on the support set alone."""
+    with torch.enable_grad():
+        parameters = {name: x.detach().clone().requires_grad_() for name, x in model.starting_point(vocabulary).items()}
+        optimiser = torch.optim.Adam(parameters.values(), schedule.fit_learning_rate, fused=True)
+        for _ in range(schedule.fit_steps):
+            optimiser.zero_grad()
+            loss_with(model, parameters, support, vocabulary).backward()
+            optimiser.step()
+    return {name: x.detach() for name, x in parameters.items()}
+
+
+@torch.no_grad()
+def adapt(
+    model: EpisodicModel, support: Labelled, vocabulary: Vocabulary, schedule: MetaSchedule, meta_learned: bool
+) -> Parameters:
+    if meta_learned:
+        return inner_step(model, support, vocabulary, schedule.inner_step)
+    return fit_support(model, support, vocabulary, schedule)

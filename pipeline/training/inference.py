@@ -1,0 +1,46 @@
+"""Run a trained open-world model over a split."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.datasets.manifest import Manifest
+from pipeline.errors import CzslError
+from pipeline.evaluation.blend import PrimitiveScores
+from pipeline.evaluation.leaders import Leaders, dense_leaders, joined_leaders
+from pipeline.evaluation.scores import LeaderScores, ProductScores, SplitScores
+from pipeline.evaluation.space import WORLDS, PairSpace
+from pipeline.models.base import Model, PairModel, ProductModel
+from pipeline.training.sources import Source, in_batches
+
+PRODUCT_BATCH = 512
+PAIR_SCORES_AT_ONCE = 1 << 24
+
+
+@torch.no_grad()
+def score_split(model: Model, source: Source, manifest: Manifest, split: str) -> SplitScores:
+    model.eval()
+    rows = manifest.indices(split)
+    if isinstance(model, ProductModel):
+        states, objects = zip(*map(model.primitives, source.features(in_batches(rows, PRODUCT_BATCH))), strict=True)
+        return ProductScores(joined_scores(*states), joined_scores(*objects))
+    assert isinstance(model, PairModel)
+    spaces = {world: PairSpace.of(manifest, world, split) for world in WORLDS}
+    batch_size = min(PRODUCT_BATCH, max(1, PAIR_SCORES_AT_ONCE // PairSpace.of(manifest).size))
+    found: dict[str, list[Leaders]] = {world: [] for world in WORLDS}
+    for features in source.features(in_batches(rows, batch_size)):
+        scores = finite_array(model.pair_scores(features))
+        for world, space in spaces.items():
+            found[world].append(dense_leaders([scores], space))
+    return LeaderScores({world: joined_leaders(parts) for world, parts in found.items()})
+
+
+def joined_scores(*batches: PrimitiveScores[Tensor]) -> PrimitiveScores[np.ndarray]:
+    parts = [finite_array(torch.cat(part)) for part in zip(*batches, strict=True) if part[0] is not None]
+    return PrimitiveScores(*parts)
+
+
+def finite_array(scores: Tensor) -> np.ndarray:
+    if not scores.isfinite().all():
+        raise CzslError("The model gives scores that are not finite. Lower its learning rate, and train it again.")
+    return scores.float().cpu().numpy()

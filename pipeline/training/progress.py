@@ -1,0 +1,93 @@
+"""A training run's state: its curves, its best weights so far, and what it needs to resume."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from pipeline.errors import CzslError
+from pipeline.storage.arrays import Arrays, read_arrays, write_arrays
+from pipeline.storage.formats import Format
+
+log = logging.getLogger(__name__)
+
+RESUME = Format("training state", 1, "Training starts again from the beginning.")
+SAVE_SECONDS = 20.0
+
+Record = dict[str, float | None]
+
+
+class Progress:
+    """A run is a sequence of rounds (epochs, or stretches of episodes), each ending in a validation.
+
+    Each round seeds its own generators and data order from the run's seed and its number. So weights and optimisers
+    are all that must be stored for a resumed run to end where an unbroken one does.
+    """
+
+    def __init__(self, network: nn.Module, optimisers: Sequence[Optimizer], path: Path | None) -> None:
+        self._network, self._optimisers, self._path = network, optimisers, path
+        self._best_weights: dict[str, Tensor] = {}
+        self._saved_at = time.monotonic()
+        self.history: list[Record] = []
+        self.merits: list[float] = []
+        if path is not None and path.exists():
+            self._resume(path)
+
+    @property
+    def best_round(self) -> int:
+        """The first round with the best validation merit, counted from one."""
+        return self.merits.index(max(self.merits)) + 1 if self.merits else 0
+
+    def finish_round(self, record: Record, merit: float) -> None:
+        self.history.append(record)
+        self.merits.append(merit)
+        if self.best_round == len(self.merits):
+            self._best_weights = {name: x.detach().cpu().clone() for name, x in self._network.state_dict().items()}
+        if self._path is not None and time.monotonic() - self._saved_at >= SAVE_SECONDS:
+            self._save(self._path)
+            self._saved_at = time.monotonic()
+
+    def restore_best(self) -> None:
+        self._network.load_state_dict(self._best_weights)
+
+    def _save(self, path: Path) -> None:
+        arrays = as_arrays(self._network.state_dict(), "now/") | as_arrays(self._best_weights, "best/")
+        for number, optimiser in enumerate(self._optimisers):
+            for parameter, state in optimiser.state_dict()["state"].items():
+                arrays |= as_arrays(state, f"optimiser{number}/{parameter}/")
+        write_arrays(path, RESUME, arrays, {"history": self.history, "merits": self.merits})
+
+    def _resume(self, path: Path) -> None:
+        try:
+            arrays, about = read_arrays(path, RESUME)
+        except CzslError as error:
+            log.warning("%s", error)
+            return
+        self.history, self.merits = about["history"], about["merits"]
+        self._network.load_state_dict(as_tensors(arrays, "now/"))
+        self._best_weights = as_tensors(arrays, "best/")
+        for number, optimiser in enumerate(self._optimisers):
+            state: dict[int, dict[str, Tensor]] = {}
+            for key, tensor in as_tensors(arrays, f"optimiser{number}/").items():
+                parameter, name = key.split("/")
+                state.setdefault(int(parameter), {})[name] = tensor
+            optimiser.load_state_dict({"state": state, "param_groups": optimiser.state_dict()["param_groups"]})
+        log.info("Resuming after round %d.", len(self.history))
+
+
+def as_arrays(tensors: dict[str, Tensor], prefix: str = "") -> Arrays:
+    return {prefix + name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def as_tensors(arrays: Arrays, prefix: str = "") -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): torch.tensor(x) for name, x in arrays.items() if name.startswith(prefix)}
+
+
+def require_finite(losses: dict[str, float], where: str, remedy: str) -> None:
+    if broken := [f"'{name}' is {value}" for name, value in losses.items() if not math.isfinite(value)]:
+        raise CzslError(f"Training stopped at {where}: the loss {broken[0]}, which is not finite. {remedy}")
