@@ -1,0 +1,1 @@
+"""Where datasets come from: readers, splits and the audit."""

@@ -1,0 +1,133 @@
+"""What a dataset's owner should know before trusting a figure."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.datasets.manifest import SPLITS, Manifest, Row
+from pipeline.episodes.sampler import EpisodeSampler
+from pipeline.settings.episodic import EpisodeSettings
+from pipeline.sources.listing import Finding
+from pipeline.storage.formats import Format
+
+AUDIT = Format("audit", 1, "Run `dvc repro`, or `czsl-stage download`, to make it again.")
+# How a pair stands in the state × object map.
+ABSENT, SEEN, UNSEEN, UNUSED = range(4)
+
+Counts = dict[str, dict[str, int]]
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`splits` and `episodic_splits` hold each split's counts, and are empty for a task that the dataset sits out."""
+
+    layout: str
+    splits: Counts
+    episodic_splits: Counts
+    notes: list[str]
+    findings: list[Finding]
+
+    def write(self, path: Path) -> None:
+        AUDIT.write_json(path, asdict(self))
+
+    @classmethod
+    def read(cls, path: Path) -> "Audit":
+        content = AUDIT.read_json(path)
+        with AUDIT.reading(path):
+            return cls(**content | {"findings": [Finding(*finding) for finding in content["findings"]]})
+
+
+def audit_manifest(
+    manifest: Manifest, episodes: EpisodeSettings, layout: str, notes: list[str], findings: list[Finding]
+) -> Audit:
+    """`notes` and `findings` are what reading the dataset has already turned up."""
+    samplers = {}
+    if any(row.episodic_split for row in manifest.rows):
+        samplers = {split: EpisodeSampler(manifest, split, episodes) for split in SPLITS}
+    thin = [f"{pair_name(manifest, pair)} ({split})" for split, found in samplers.items() for pair in found.thin_pairs]
+    splits = _split_counts(manifest) if any(row.split for row in manifest.rows) else {}
+    found = [
+        *_repeats(manifest),
+        *(_gaps(manifest, splits) if splits else ()),
+        Finding("Primitives in two episodic splits, which flatters few-shot figures", list(_shared(manifest))),
+        Finding(f"Pairs left out of episodes for having fewer than {episodes.images_needed} images", thin),
+    ]
+    episodic = {
+        split: {
+            "images": sampler.images,
+            "pairs": int(sampler.present.sum()),
+            "states": int(sampler.present.any(axis=1).sum()),
+            "objects": int(sampler.present.any(axis=0).sum()),
+        }
+        for split, sampler in samplers.items()
+    }
+    return Audit(layout, splits, episodic, notes, [*findings, *(finding for finding in found if finding.items)])
+
+
+def pair_name(manifest: Manifest, pair: int) -> str:
+    state, name = divmod(pair, len(manifest.objects))
+    return f"{manifest.states[state]} {manifest.objects[name]}"
+
+
+def pair_map(manifest: Manifest) -> np.ndarray:
+    """`ABSENT`, `SEEN`, `UNSEEN` (in val or test only) or `UNUSED` (in no split), (states, objects)."""
+    grid = np.full((len(manifest.states), len(manifest.objects)), ABSENT, np.uint8)
+    grid.flat[manifest.pairs] = UNUSED
+    grid.flat[np.union1d(manifest.pairs_of("val"), manifest.pairs_of("test"))] = UNSEEN
+    grid.flat[manifest.pairs_of("train")] = SEEN
+    return grid
+
+
+def _split_counts(manifest: Manifest) -> Counts:
+    counts = {}
+    for split in SPLITS:
+        pairs = manifest.pairs[manifest.indices(split)]
+        seen = np.isin(pairs, manifest.pairs_of("train"))
+        counts[split] = {
+            "images": len(pairs),
+            "seen pairs": len(np.unique(pairs[seen])),
+            "unseen pairs": len(np.unique(pairs[~seen])),
+            "unseen-pair images": int((~seen).sum()),
+        }
+    return counts
+
+
+def _repeats(manifest: Manifest) -> Iterator[Finding]:
+    copies: dict[str, list[Row]] = defaultdict(list)
+    for row in manifest.rows:
+        copies[row.sha256].append(row)
+    groups = [rows for rows in copies.values() if len(rows) > 1]
+    for column, name in (("split", "splits"), ("episodic_split", "episodic splits")):
+        leaks = [rows for rows in groups if len({getattr(row, column) for row in rows} - {""}) > 1]
+        items = ["; ".join(f"{row.image} ({getattr(row, column) or 'none'})" for row in rows) for rows in leaks]
+        yield Finding(f"The same picture in two {name}, which flatters the figures", items)
+    clashes = [rows for rows in groups if len({(row.state, row.object) for row in rows}) > 1]
+    items = ["; ".join(f"{row.image} ({row.state} {row.object})" for row in rows) for rows in clashes]
+    yield Finding("The same picture under two labels", items)
+
+
+def _gaps(manifest: Manifest, splits: Counts) -> Iterator[Finding]:
+    missing: list[str] = []
+    for primitive in ("state", "object"):
+        trained = {getattr(row, primitive) for row in manifest.rows if row.split == "train"}
+        tested = {getattr(row, primitive) for row in manifest.rows if row.split in ("val", "test")}
+        missing += [f"{primitive} {label}" for label in sorted(tested - trained)]
+    yield Finding("Primitives missing from train, whose images no model can get right", missing)
+    yield Finding("Listed pairs without images", [f"{x.state} {x.object} ({x.split})" for x in manifest.imageless])
+    for kind in ("unseen", "seen"):
+        lacking = [split for split in ("val", "test") if not splits[split][f"{kind} pairs"]]
+        yield Finding(f"Splits with no {kind} pairs, where HM and AUC are undefined", lacking)
+    unused = [row.image for row in manifest.rows if not row.split and not row.episodic_split]
+    yield Finding("Images in no split", unused)
+
+
+def _shared(manifest: Manifest) -> Iterator[str]:
+    for primitive in ("state", "object"):
+        splits: dict[str, set[str]] = defaultdict(set)
+        for row in manifest.rows:
+            if row.episodic_split:
+                splits[getattr(row, primitive)].add(row.episodic_split)
+        yield from (f"{primitive} {label}" for label in sorted(splits) if len(splits[label]) > 1)

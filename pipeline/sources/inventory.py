@@ -1,0 +1,64 @@
+"""Hash and test-decode each image, once: files that have not changed since are not read again."""
+
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.datasets.images import BadImageError, decode, read_bytes
+from pipeline.errors import CzslError
+from pipeline.parallel import batched, ordered_map, usable_cores
+from pipeline.progress import progress_bar
+from pipeline.storage.formats import Format
+
+INVENTORY = Format("image inventory", 1, "It is made again.")
+
+
+class Inventory(NamedTuple):
+    """By path: the hash of each good image, and what is wrong with each other one."""
+
+    hashes: dict[str, str]
+    problems: dict[str, str]
+
+
+def take_inventory(paths: Iterable[str], memo: Path) -> Inventory:
+    known: dict[str, list[str]] = {}
+    with contextlib.suppress(CzslError, KeyError):
+        known = INVENTORY.read_json(memo)["files"]
+    stamps = {path: _stamp(path) for path in paths}
+    files = {path: known[path] for path, stamp in stamps.items() if path in known and known[path][0] == stamp}
+    problems = {}
+    if new := [path for path in stamps if path not in files]:
+        with progress_bar("check images", len(new), "image") as bar:
+            for found in ordered_map(_inspect, batched(new, 32), usable_cores()):
+                files |= {path: [stamps[path], content_hash] for path, content_hash in found.hashes.items()}
+                problems |= found.problems
+                bar.update(len(found.hashes) + len(found.problems))
+    if files != known:
+        INVENTORY.write_json(memo, {"files": files})
+    return Inventory({path: content_hash for path, (_, content_hash) in files.items()}, problems)
+
+
+def _stamp(path: str) -> str:
+    """The change time catches a replacement that keeps the size and the modification time, as `cp -p` can."""
+    try:
+        status = os.stat(path)  # noqa: PTH116 (pathlib is several times slower)
+    except (OSError, ValueError):
+        return ""
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def _inspect(paths: list[str]) -> Inventory:
+    found = Inventory({}, {})
+    for path in paths:
+        try:
+            if path.encode(errors="replace").decode() != path:
+                raise BadImageError("its name is not UTF-8")
+            content = read_bytes(Path(path))
+            decode(content, least_side=1)
+            found.hashes[path] = hashlib.sha256(content).hexdigest()
+        except BadImageError as error:
+            found.problems[path] = str(error)
+    return found

@@ -1,0 +1,95 @@
+"""Draw a compositional split: every primitive in train, and seen and unseen pairs in both val and test.
+
+Pairs and pictures are ordered by a hash of the seed and their own content. So the order of the rows plays no part,
+and adding a photo moves few others.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from pipeline.datasets.manifest import Row
+from pipeline.settings.data import SplitSettings
+from pipeline.storage.digests import derived_seed
+
+Pair = tuple[str, str]
+
+
+def complete_splits(rows: Sequence[Row], settings: SplitSettings) -> tuple[list[Row], list[str]]:
+    """The rows with the splits that they lacked drawn from train, and the names of those splits.
+
+    If no row is in train, the rows without a split are taken to be.
+    """
+    given = {row.split for row in rows}
+    wanted = [split for split in ("val", "test") if split not in given]
+    pool = "train" if "train" in given else ""
+    if not wanted and pool:
+        return list(rows), []
+    pictures: dict[Pair, list[str]] = defaultdict(list)
+    # A picture under two labels goes with the first of them, so that it lies in one split.
+    pair_of = {row.sha256: (row.state, row.object) for row in sorted(rows, key=_label, reverse=True) if row.split == pool}
+    for picture in sorted(pair_of, key=lambda picture: derived_seed(settings.seed, picture)):
+        pictures[pair_of[picture]].append(picture)
+    split_of = _assign(pictures, wanted, settings)
+    trained = {pair for pair, own in pictures.items() if any(split_of[picture] == "train" for picture in own)}
+    held_out = pictures.keys() - trained
+
+    def drawn(row: Row) -> str:
+        split = split_of[row.sha256]
+        return "" if split == "train" and _label(row) in held_out else split
+
+    return [row._replace(split=drawn(row)) if row.split == pool else row for row in rows], wanted
+
+
+def _label(row: Row) -> Pair:
+    return row.state, row.object
+
+
+def _assign(pictures: dict[Pair, list[str]], wanted: list[str], settings: SplitSettings) -> dict[str, str]:
+    split_of = {picture: "train" for own in pictures.values() for picture in own}
+    if not wanted:
+        return split_of
+    quota = {split: max(1, round(getattr(settings, f"{split}_pairs") * len(pictures))) for split in wanted}
+    unseen = _hold_out({pair: len(own) for pair, own in pictures.items()}, sum(quota.values()), settings.seed)
+    if len(unseen) < len(wanted):  # the one pair that can be spared serves both splits
+        for pair in unseen:
+            split_of |= {picture: wanted[at % len(wanted)] for at, picture in enumerate(pictures[pair])}
+    else:
+        first = min(max(1, round(len(unseen) * quota[wanted[0]] / sum(quota.values()))), len(unseen) - len(wanted) + 1)
+        for at, pair in enumerate(unseen):
+            split_of |= dict.fromkeys(pictures[pair], wanted[0] if at < first else wanted[-1])
+    seen = [pictures[pair] for pair in sorted(pictures.keys() - set(unseen))]
+    return split_of | _share_out(seen, wanted, settings)
+
+
+def _share_out(seen: list[list[str]], wanted: list[str], settings: SplitSettings) -> dict[str, str]:
+    """The pictures of seen pairs that leave train. Each pair keeps one, and each split gets one if any can go."""
+    spare = [own[1:] for own in seen]
+    split_of, owed = {}, {}
+    for split in wanted:
+        share = getattr(settings, f"{split}_images")
+        # Rounding at random keeps the share right when pairs are small.
+        owed[split] = [int(share * len(own) + derived_seed(settings.seed, split, own[0]) % 1000 / 1000) for own in seen]
+        if donors := [at for at, own in enumerate(spare) if own]:
+            donor = max(donors, key=owed[split].__getitem__)
+            split_of[spare[donor].pop()] = split
+            owed[split][donor] -= 1
+    for split in wanted:
+        for own, count in zip(spare, owed[split], strict=True):
+            split_of |= {own.pop(): split for _ in range(min(count, len(own)))}
+    return split_of
+
+
+def _hold_out(sizes: dict[Pair, int], count: int, seed: int) -> list[Pair]:
+    """Up to `count` pairs to leave unseen. Each primitive keeps half its images if that leaves two pairs, else one."""
+    totals: Counter[tuple[int, str]] = Counter()
+    for pair, size in sizes.items():
+        totals.update(dict.fromkeys(enumerate(pair), size))
+    order = sorted(sizes, key=lambda pair: derived_seed(seed, pair))
+    left, chosen = totals.copy(), {}
+    for kept_share, enough in ((0.5, count), (0.0, min(2, count))):
+        for pair in order:
+            can_go = all(left[key] - sizes[pair] >= max(1, kept_share * totals[key]) for key in enumerate(pair))
+            if can_go and pair not in chosen and len(chosen) < enough:
+                chosen[pair] = True
+                left.subtract(dict.fromkeys(enumerate(pair), sizes[pair]))
+    return list(chosen)
