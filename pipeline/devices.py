@@ -1,16 +1,30 @@
 """Choose where tensors live."""
 
+import os
+
 import torch
 
 from pipeline.errors import CzslError
+from pipeline.team import under_torchrun
 
 
 def choose_device(name: str) -> torch.device:
-    """`auto` takes CUDA, then MPS, then the CPU."""
+    """`auto` takes CUDA, then MPS, then the CPU. Under `torchrun` each process takes its own GPU."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
-        return torch.device(next(kind for kind, found in present.items() if found))
+        name = next(kind for kind, found in present.items() if found and not (kind == "mps" and under_torchrun()))
+    if name.startswith("cuda") and under_torchrun():
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     device = torch.device(name)
     if not present[device.type] or (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()):
-        raise CzslError(f"This machine has no device '{name}'. Set `device: auto` in params.yaml.")
+        raise CzslError(
+            f"This machine has no device '{name}'. In params.yaml set `device: auto`, "
+            "and distributed.processes to at most the number of GPUs."
+        )
     return device
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    """bfloat16 on the CUDA devices that have it. It has float32's range, so losses need no scaling."""
+    enabled = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast("cuda" if enabled else "cpu", torch.bfloat16, enabled)

@@ -61,8 +61,12 @@ class Manifest:
         """Each row's pair as `state index * objects + object index`. (images,)."""
         return self._pair_ids(self.rows)
 
+    @cached_property
+    def _splits(self) -> np.ndarray:
+        return np.array([row.split for row in self.rows])
+
     def indices(self, split: str) -> np.ndarray:
-        return np.flatnonzero([row.split == split for row in self.rows])
+        return np.flatnonzero(self._splits == split)
 
     def episodic_indices(self, split: str) -> np.ndarray:
         return np.flatnonzero([row.episodic_split == split for row in self.rows])
@@ -71,6 +75,12 @@ class Manifest:
         """The distinct pairs that the split shows or lists, sorted."""
         listed = self._pair_ids(pair for pair in self.imageless if pair.split == split)
         return np.union1d(self.pairs[self.indices(split)], listed)
+
+    @property
+    def why_no_open_world(self) -> str | None:
+        """Why the dataset sits out the open and closed world, or None if it takes part."""
+        missing = [split for split in SPLITS if not len(self.indices(split))]
+        return f"It has no {' or '.join(missing)} images for the open world." if missing else None
 
     @cached_property
     def images_digest(self) -> str:

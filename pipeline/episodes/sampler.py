@@ -1,6 +1,5 @@
 """Draw reference-limited episodes. docs/metacgl.md states the rules."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +13,7 @@ LEAST_OTHER_PAIRS = 2
 # A split is fit for use when this many grids come out of a tenth of the attempts that one episode is allowed.
 # Failing later in a long run is then all but impossible.
 TRIAL_GRIDS = 3
+REMEDY = "Add photos, or lower episodes.ways, episodes.shots or episodes.queries in params.yaml."
 
 
 class NoEpisodesError(CzslError):
@@ -96,11 +96,8 @@ class EpisodeSampler:
     def images(self) -> int:
         return sum(map(len, self._rows.values()))
 
-    def episodes(self, shots: int, seed: int, start: int, stop: int) -> Iterator[Episode]:
-        for index in range(start, stop):
-            yield self._draw(shots, np.random.default_rng(derived_seed(seed, self._split, index)))
-
-    def _draw(self, shots: int, generator: np.random.Generator) -> Episode:
+    def episode(self, shots: int, seed: int, index: int) -> Episode:
+        generator = np.random.default_rng(derived_seed(seed, self._split, index))
         ways, queries = self._settings.ways, self._settings.queries
         grid = draw_grid(self.present, ways, self._settings.attempts, generator)
         if grid is None:
@@ -119,9 +116,6 @@ class EpisodeSampler:
         return Episode(
             states, objects, support.ravel(), seen.repeat(shots), drawn[:, :queries].ravel(), cells.repeat(queries)
         )
-
-
-REMEDY = "Add photos, or lower episodes.ways, episodes.shots or episodes.queries in params.yaml."
 
 
 def make_samplers(manifest: Manifest, settings: EpisodeSettings) -> dict[str, EpisodeSampler]:

@@ -91,7 +91,9 @@ def _search(states: np.ndarray, objects: np.ndarray, pairs: np.ndarray) -> Best:
     return best
 
 
-def _best_in_corner(states: np.ndarray, objects: np.ndarray, allowed: np.ndarray, width: int) -> tuple[Best, np.ndarray]:
+def _best_in_corner(
+    states: np.ndarray, objects: np.ndarray, allowed: np.ndarray, width: int
+) -> tuple[Best, np.ndarray]:
     """The best allowed pair of the top primitives, and the most that any pair outside them can score."""
     top_states, state_scores, next_state = _top(states, width)
     top_objects, object_scores, next_object = _top(objects, width)

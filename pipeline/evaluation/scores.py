@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from pipeline.evaluation.blend import Blend, PrimitiveScores, revised_probability
 from pipeline.evaluation.leaders import Best, Leaders, product_leaders
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD, WORLDS, PairSpace
-from pipeline.storage.arrays import Arrays, read_arrays, write_arrays
+from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.formats import Format
 
 SCORES = Format("score file", 1, "Run `czsl-stage infer`, or `dvc repro`, to make it again.")
@@ -45,7 +46,7 @@ class LeaderScores:
 SplitScores = ProductScores | LeaderScores
 
 
-def write_scores(path: Path, splits: dict[str, SplitScores], about: dict[str, object]) -> None:
+def write_scores(path: Path, splits: dict[str, SplitScores], about: dict[str, Any]) -> None:
     arrays: Arrays = {}
     for split, scores in splits.items():
         groups: dict[str, PrimitiveScores[np.ndarray] | Best] = {}
@@ -59,11 +60,11 @@ def write_scores(path: Path, splits: dict[str, SplitScores], about: dict[str, ob
     write_arrays(path, SCORES, arrays, about)
 
 
-def read_scores(path: Path) -> tuple[dict[str, SplitScores], dict[str, object]]:
+def read_scores(path: Path) -> tuple[dict[str, SplitScores], dict[str, Any]]:
     arrays, about = read_arrays(path, SCORES)
 
     def group(name: str) -> Arrays:
-        return {key.removeprefix(f"{name}/"): array for key, array in arrays.items() if key.startswith(f"{name}/")}
+        return under(arrays, f"{name}/")
 
     def leaders(name: str) -> Leaders:
         return Leaders(Best(**group(f"{name}/seen")), Best(**group(f"{name}/unseen")))

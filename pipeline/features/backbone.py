@@ -49,6 +49,27 @@ class ResNet18(nn.Module):
         return torch.cat(pooled, dim=1)
 
 
+class Conv4(nn.Module):
+    """The few-shot literature's small network, trained from scratch. (images, height, width, 3) to (images, 64).
+
+    It has GroupNorm in place of BatchNorm, which would pass statistics between queries.
+    """
+
+    WIDTH = 64
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers: list[nn.Module] = [Normalise()]
+        for inputs in (3, self.WIDTH, self.WIDTH, self.WIDTH):
+            convolution = nn.Conv2d(inputs, self.WIDTH, 3, padding=1)
+            layers += [convolution, nn.GroupNorm(8, self.WIDTH), nn.MaxPool2d(2), nn.ReLU()]
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        features: Tensor = self.layers(pixels).mean((2, 3))
+        return features
+
+
 def load_resnet18(path: Path) -> ResNet18:
     """Read safetensors, or a torch file without running anything in it."""
     remedy = "Point extract.weights at a ResNet18 in torchvision's or timm's layout, or fetch the file again."
@@ -58,7 +79,9 @@ def load_resnet18(path: Path) -> ResNet18:
         tensors = load_file(path) if is_safetensors else torch.load(path, map_location="cpu", weights_only=True)
         tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("fc.")}
     except Exception as error:  # the readers raise many kinds
-        raise CzslError(f"{path} is cut, or holds more than plain tensors ({type(error).__name__}). {remedy}") from error
+        raise CzslError(
+            f"{path} is cut, or holds more than plain tensors ({type(error).__name__}). {remedy}"
+        ) from error
     backbone = ResNet18()
     try:
         missing, extra = backbone.load_state_dict(tensors, strict=False)

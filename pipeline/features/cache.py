@@ -32,6 +32,11 @@ class Recipe:
     precision: str = "float32"
 
     @property
+    def title(self) -> str:
+        """The backbone as tables name it: a hub's name, or a file's without its folder."""
+        return Path(self.weights).name if Path(self.weights).is_absolute() else self.weights
+
+    @property
     def transform(self) -> str:
         return f"upright RGB, bilinear resize {self.resize}, centre crop {self.crop}, ImageNet normalisation"
 

@@ -14,6 +14,7 @@ from pipeline.features.cache import Recipe, write_cache
 from pipeline.features.store import FeatureStore
 from pipeline.parallel import batched
 from pipeline.progress import progress_bar
+from pipeline.team import ALONE, Team
 
 if TYPE_CHECKING:
     from pipeline.features.encoder import Encoder
@@ -27,16 +28,31 @@ COPY_ROWS = 8192
 
 
 def extract_features(
-    manifest: Manifest, recipe: Recipe, make_encoder: Callable[[], "Encoder"], stores: Path, path: Path
-) -> int:
-    """Write the cache to `path`, and return how many pictures were new. The encoder is made only if there are any."""
-    store = FeatureStore(stores / recipe.digest[:24])
-    new = {row.sha256: manifest.path_of(row) for row in manifest.rows if row.sha256 not in store}
+    manifest: Manifest,
+    recipe: Recipe,
+    make_encoder: Callable[[], "Encoder"],
+    stores: Path,
+    path: Path,
+    team: Team = ALONE,
+) -> None:
+    """Write the cache to `path`. The encoder is made only if there are new pictures.
+
+    A team parts the new pictures between its processes, who must all see the folder `stores`.
+    """
+    folder = stores / recipe.digest[:24]
+    store = FeatureStore(folder)
+    new = team.leaders_value({row.sha256: manifest.path_of(row) for row in manifest.rows if row.sha256 not in store})
     log.info("%s: %s of %s images to extract.", path.stem, f"{len(new):,}", f"{len(manifest.rows):,}")
-    if new:
-        _encode_into(store, make_encoder(), new)
+    if own := dict(list(new.items())[team.rank :: team.size]):
+        _encode_into(store, make_encoder(), own)
+    team.wait()
+    if not team.leads:
+        return
+    if team.size > 1:
+        store = FeatureStore(folder)
+        if not all(content_hash in store for content_hash in new):
+            raise CzslError(f"{folder} lacks the other machines' features. Put the workspace on a shared file system.")
     write_cache(path, manifest, recipe, map(store.get, batched((row.sha256 for row in manifest.rows), COPY_ROWS)))
-    return len(new)
 
 
 def _encode_into(store: FeatureStore, encoder: "Encoder", pictures: dict[str, Path]) -> None:

@@ -43,7 +43,7 @@ class Model(nn.Module, ABC):
     """Subclass `ProductModel` or `PairModel`, with a constructor that takes a `Problem` and the model's options."""
 
     def steps(self) -> list[Step]:
-        """The updates that each batch makes, in order."""
+        """The updates that each batch makes, in order. End to end, the backbone is updated with the last."""
         return [Step(list(self.parameters()))]
 
     @abstractmethod

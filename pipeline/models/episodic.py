@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm
 
@@ -36,8 +37,8 @@ class EpisodicModel(nn.Module, ABC):
     def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
         """Logits over the grid, (images, states × objects). A row must depend on its own image alone."""
 
-    def starting_point(self, vocabulary: Vocabulary) -> Parameters:
-        """The parameters that are adapted to a support set, by name. Their shapes may follow the vocabulary."""
+    def starting_point(self, support: Tensor, vocabulary: Vocabulary) -> Parameters:
+        """The parameters to adapt, by name, and any buffers to set from the support images. Shapes may vary."""
         return dict(self.named_parameters())
 
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
@@ -45,6 +46,26 @@ class EpisodicModel(nn.Module, ABC):
         return cross_entropy(logits, targets)
 
 
-def standardised(features: Tensor) -> Tensor:
+class CentredModel(EpisodicModel):
+    """Reads each image by how it differs from the support set.
+
+    Pooled features share a large common part. Left in, it turns the inner step into a bias towards the seen pairs.
+    """
+
+    centre: Tensor
+
+    def __init__(self, problem: EpisodicProblem) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(problem.feature_width), persistent=False)
+
+    def starting_point(self, support: Tensor, vocabulary: Vocabulary) -> Parameters:
+        centre = _standardised(support).mean(0)
+        return super().starting_point(support, vocabulary) | {"centre": centre}
+
+    def centred(self, features: Tensor) -> Tensor:
+        return _standardised(features) - self.centre
+
+
+def _standardised(features: Tensor) -> Tensor:
     """Zero mean and unit variance within each image, so that one step size suits any backbone."""
     return layer_norm(features, features.shape[-1:])

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from pipeline.models.episodic import EpisodicModel, EpisodicProblem, Vocabulary, standardised
+from pipeline.models.episodic import CentredModel, EpisodicProblem, Vocabulary
 from pipeline.models.graph import GraphNetwork, Nodes
 from pipeline.settings.episodic import MetaCglOptions
 
@@ -22,9 +22,9 @@ class MapNetwork(nn.Module):
         return self.to_channels((self.from_image(features)[:, None] + self.from_primitive(primitives)).relu())
 
 
-class MetaCgl(EpisodicModel):
+class MetaCgl(CentredModel):
     def __init__(self, problem: EpisodicProblem, options: MetaCglOptions) -> None:
-        super().__init__()
+        super().__init__(problem)
         self.graph = GraphNetwork(problem.label_width, options.hidden_width, options.width, options.graph)
         self.embedding = nn.Linear(problem.feature_width, options.width, bias=False)
         self.maps = nn.ModuleList(
@@ -46,7 +46,7 @@ class MetaCgl(EpisodicModel):
 
     def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
         """The compatibility s = e · v_c with e = W(m′ ⊗ F), computed as (m′ ⊗ F) · Wᵀv_c."""
-        features, nodes = standardised(features), self.nodes(vocabulary)
+        features, nodes = self.centred(features), self.nodes(vocabulary)
         templates = nodes.pairs.flatten(0, 1) @ self.embedding.weight
         if not self.maps:
             return features @ templates.T

@@ -94,11 +94,11 @@ class Branch(nn.Module):
 
     def main_losses(self, codes: Codes, labels: Tensor) -> Losses:
         """Eq. 9: L_sp, L_att, and the three terms of eq. 8's outer minimum."""
-        logits = self.classifier(codes.real)
+        logits, real = self.classifier(codes.real), codes.real.detach()
         return {
             "sp": primitive_loss(logits, labels),
             "att": self._attention_loss(logits, self.attention(codes.other), labels),
-            "dc": disentangled_loss(self.disentangled(codes.real), self.disentangled(codes.generated), labels),
+            "dc": disentangled_loss(self.disentangled(real), self.disentangled(codes.generated), labels),
             "confusion": confusion_loss(self.denoiser(codes.generated)),
             "fooling": fooling_loss(self.discriminator(codes.generated)),
         }
@@ -120,10 +120,11 @@ class SadSp(ProductModel):
         self._adversary_learning_rate = options.adversary_learning_rate
 
     def codes(self, features: Tensor) -> tuple[Codes, Codes]:
+        """Eq. 8 is minimised over f_d and f_g alone, so no gradient of L_kd reaches z."""
         z_state, z_object = self.state.extractor(features), self.object.extractor(features)
         return (
-            Codes(z_state, self.state.generator(z_state), z_object),
-            Codes(z_object, self.object.generator(z_object), z_state),
+            Codes(z_state, self.state.generator(z_state.detach()), z_object),
+            Codes(z_object, self.object.generator(z_object.detach()), z_state),
         )
 
     def steps(self) -> list[Step]:
@@ -136,7 +137,9 @@ class SadSp(ProductModel):
 
     def losses(self, batch: Batch) -> Iterator[Losses]:
         state, object_ = self.codes(batch.features)
-        yield _sum(self.state.adversary_losses(state, batch.objects), self.object.adversary_losses(object_, batch.states))
+        yield _sum(
+            self.state.adversary_losses(state, batch.objects), self.object.adversary_losses(object_, batch.states)
+        )
         yield _sum(self.state.main_losses(state, batch.states), self.object.main_losses(object_, batch.objects))
 
     def primitives(self, features: Tensor) -> tuple[PrimitiveScores[Tensor], PrimitiveScores[Tensor]]:

@@ -1,6 +1,8 @@
 """Settings of open-world training, and the options of each built-in model."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from pipeline.settings.base import Count, Dropout, NonNegative, Positive, Settings, Whole
 
@@ -28,5 +30,19 @@ class BranchOptions(Settings):
 class SadSpOptions(BranchOptions):
     attention_width: Count = 256
     generator_width: Count = 256
-    adversary_learning_rate: Positive = 1e-2
+    adversary_learning_rate: Positive = 2e-4
     attention_loss: Literal["renormalised", "printed"] = "renormalised"
+
+
+class EndToEndSettings(Settings):
+    """What changes when the backbone trains too. Everything else comes from the task's own schedule."""
+
+    epochs: Count = 30
+    batch_size: Count = 64
+    backbone_learning_rate: Positive = 5e-6
+    warm_start: bool = True
+    least_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.7
+    batch_norm: Literal["frozen", "train"] = "frozen"
+    episodic_backbone: Literal["resnet18", "conv4"] = "resnet18"
+    conv4_size: Annotated[int, Field(ge=16)] = 84
+    adapt_backbone: bool = False

@@ -28,7 +28,9 @@ class Placement:
 def check_images(listing: Listing, memo: Path, may_skip: int | None, remedy: str) -> None:
     """Fill in each row's hash. Up to `may_skip` bad images (None: any number) are left out; more are an error."""
     distinct = Counter(listing.rows)
-    listing.note("Rows that stand more than once, and are used once", (row.image for row in distinct if distinct[row] > 1))
+    listing.note(
+        "Rows that stand more than once, and are used once", (row.image for row in distinct if distinct[row] > 1)
+    )
     inventory = take_inventory((row.image for row in distinct), memo)
     bad = [f"{path}: {problem}".encode(errors="replace").decode() for path, problem in inventory.problems.items()]
     if not inventory.hashes:
@@ -40,7 +42,9 @@ def check_images(listing: Listing, memo: Path, may_skip: int | None, remedy: str
         lines = "".join(f"\n  {line}" for line in bad)
         raise CzslError(f"{listing.origin}: {len(bad):,} images cannot be used:{lines}\n{remedy}")
     listing.note("Images left out for being missing or unreadable", bad)
-    listing.rows = [row._replace(sha256=inventory.hashes[row.image]) for row in distinct if row.image in inventory.hashes]
+    listing.rows = [
+        row._replace(sha256=inventory.hashes[row.image]) for row in distinct if row.image in inventory.hashes
+    ]
 
 
 def assemble(

@@ -70,7 +70,9 @@ def render_shapes(folder: Path, settings: ShapesSettings) -> Listing:
 def render(state: str, name: str, size: int, generator: np.random.Generator) -> Image.Image:
     """One object in front of small distractors, under uneven light."""
     side = size * OVERSAMPLING
-    canvas = Image.new("RGB", (side, side), _rgb(generator.random(), generator.uniform(0, 0.2), generator.uniform(0.5, 0.8)))
+    canvas = Image.new(
+        "RGB", (side, side), _rgb(generator.random(), generator.uniform(0, 0.2), generator.uniform(0.5, 0.8))
+    )
     for _ in range(generator.integers(2, 6)):
         clutter = _placed(generator.choice(OBJECTS), generator.uniform(0.05, 0.11), generator.random(2), 3.0, generator)
         ImageDraw.Draw(canvas).polygon((clutter * side).ravel().tolist(), _rgb(*generator.uniform((0, 0.2, 0.3), 1)))

@@ -26,7 +26,9 @@ def complete_splits(rows: Sequence[Row], settings: SplitSettings) -> tuple[list[
         return list(rows), []
     pictures: dict[Pair, list[str]] = defaultdict(list)
     # A picture under two labels goes with the first of them, so that it lies in one split.
-    pair_of = {row.sha256: (row.state, row.object) for row in sorted(rows, key=_label, reverse=True) if row.split == pool}
+    pair_of = {
+        row.sha256: (row.state, row.object) for row in sorted(rows, key=_label, reverse=True) if row.split == pool
+    }
     for picture in sorted(pair_of, key=lambda picture: derived_seed(settings.seed, picture)):
         pictures[pair_of[picture]].append(picture)
     split_of = _assign(pictures, wanted, settings)

@@ -40,6 +40,11 @@ def read_about(path: Path, kind: Format) -> dict[str, Any]:
         return about
 
 
+def under(arrays: Arrays, prefix: str) -> Arrays:
+    """The arrays whose names start with the prefix, without it."""
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
 def _header(path: Path, kind: Format, metadata: dict[str, str] | None) -> dict[str, Any]:
     header: dict[str, Any] = json.loads((metadata or {}).get(ABOUT_KEY, "{}"))
     kind.check_version(path, header.get(VERSION_KEY))

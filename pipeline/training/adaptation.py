@@ -31,22 +31,26 @@ def inner_step(
 ) -> Parameters:
     """θ′ = θ − ε ∇L_S(θ). With `second_order` the gradient stays a function of θ."""
     with torch.enable_grad():
-        start = model.starting_point(vocabulary)
-        loss = loss_with(model, start, support, vocabulary)
+        fixed, start = _starting_point(model, support, vocabulary)
+        loss = loss_with(model, fixed | start, support, vocabulary)
         gradients = torch.autograd.grad(loss, list(start.values()), create_graph=second_order, materialize_grads=True)
-    return {name: torch.sub(x, gradient, alpha=size) for (name, x), gradient in zip(start.items(), gradients, strict=True)}
+    return fixed | {
+        name: start[name].sub(gradient, alpha=size) for name, gradient in zip(start, gradients, strict=True)
+    }
 
 
 def fit_support(model: EpisodicModel, support: Labelled, vocabulary: Vocabulary, schedule: MetaSchedule) -> Parameters:
     """How a baseline without MAML learns: from its initial weights, by Adam on the support set alone."""
+    with torch.no_grad():
+        fixed, start = _starting_point(model, support, vocabulary)
+    fitted = {name: x.detach().clone().requires_grad_() for name, x in start.items()}
+    optimiser = torch.optim.Adam(fitted.values(), schedule.fit_learning_rate, fused=True)
     with torch.enable_grad():
-        parameters = {name: x.detach().clone().requires_grad_() for name, x in model.starting_point(vocabulary).items()}
-        optimiser = torch.optim.Adam(parameters.values(), schedule.fit_learning_rate, fused=True)
         for _ in range(schedule.fit_steps):
             optimiser.zero_grad()
-            loss_with(model, parameters, support, vocabulary).backward()
+            loss_with(model, fixed | fitted, support, vocabulary).backward(inputs=list(fitted.values()))
             optimiser.step()
-    return {name: x.detach() for name, x in parameters.items()}
+    return fixed | {name: x.detach() for name, x in fitted.items()}
 
 
 @torch.no_grad()
@@ -56,3 +60,9 @@ def adapt(
     if meta_learned:
         return inner_step(model, support, vocabulary, schedule.inner_step)
     return fit_support(model, support, vocabulary, schedule)
+
+
+def _starting_point(model: EpisodicModel, support: Labelled, vocabulary: Vocabulary) -> tuple[Parameters, Parameters]:
+    """The buffers that the support set fixes, and the parameters to adapt."""
+    start = model.starting_point(support.features, vocabulary)
+    return {name: start.pop(name) for name, _ in model.named_buffers() if name in start}, start

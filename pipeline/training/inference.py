@@ -13,7 +13,6 @@ from pipeline.evaluation.space import WORLDS, PairSpace
 from pipeline.models.base import Model, PairModel, ProductModel
 from pipeline.training.sources import Source, in_batches
 
-PRODUCT_BATCH = 512
 PAIR_SCORES_AT_ONCE = 1 << 24
 
 
@@ -22,13 +21,14 @@ def score_split(model: Model, source: Source, manifest: Manifest, split: str) ->
     model.eval()
     rows = manifest.indices(split)
     if isinstance(model, ProductModel):
-        states, objects = zip(*map(model.primitives, source.features(in_batches(rows, PRODUCT_BATCH))), strict=True)
+        inputs = source.inputs(in_batches(rows, source.scoring_batch))
+        states, objects = zip(*map(model.primitives, inputs), strict=True)
         return ProductScores(joined_scores(*states), joined_scores(*objects))
     assert isinstance(model, PairModel)
     spaces = {world: PairSpace.of(manifest, world, split) for world in WORLDS}
-    batch_size = min(PRODUCT_BATCH, max(1, PAIR_SCORES_AT_ONCE // PairSpace.of(manifest).size))
+    batch_size = min(source.scoring_batch, max(1, PAIR_SCORES_AT_ONCE // PairSpace.of(manifest).size))
     found: dict[str, list[Leaders]] = {world: [] for world in WORLDS}
-    for features in source.features(in_batches(rows, batch_size)):
+    for features in source.inputs(in_batches(rows, batch_size)):
         scores = finite_array(model.pair_scores(features))
         for world, space in spaces.items():
             found[world].append(dense_leaders([scores], space))

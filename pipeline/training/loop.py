@@ -13,29 +13,37 @@ from pipeline.evaluation.blend import PAPER_BLEND
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.space import PairSpace
 from pipeline.models.base import Batch, Model
+from pipeline.models.fine_tuned import FineTuned
 from pipeline.progress import progress_bar
 from pipeline.settings.training import Schedule
 from pipeline.storage.digests import derived_seed
+from pipeline.team import ALONE, Team
 from pipeline.training.inference import score_split
-from pipeline.training.progress import Progress, Record, require_finite
+from pipeline.training.progress import Progress, Record, parameters_of, require_finite
 from pipeline.training.sources import Source, in_batches
 
 
 def fit(
-    model: Model, source: Source, manifest: Manifest, schedule: Schedule, seed: int, resume: Path | None = None
+    model: Model,
+    source: Source,
+    manifest: Manifest,
+    schedule: Schedule,
+    seed: int,
+    resume: Path | None = None,
+    team: Team = ALONE,
 ) -> Progress:
     """Train on the train split, and leave the model at the epoch with the best open-world validation AUC.
 
     A manifest without a val split trains for all the epochs, and keeps the last.
     """
     optimisers = make_optimisers(model, schedule)
-    progress = Progress(model, optimisers, resume)
+    progress = Progress(model, optimisers, resume, team)
     has_val = len(manifest.indices("val")) > 0
     with progress_bar("train", schedule.epochs, "epoch", len(progress.history)) as bar:
         while (epoch := len(progress.history)) < schedule.epochs:
             if 0 < schedule.patience <= epoch - progress.best_round:
                 break
-            losses = _train_epoch(model, optimisers, source, manifest, schedule, seed, epoch)
+            losses = _train_epoch(model, optimisers, source, manifest, schedule, derived_seed(seed, epoch), epoch, team)
             record: Record = {"epoch": epoch + 1} | {f"loss/{name}": value for name, value in losses.items()}
             merit = float(epoch)
             if has_val:
@@ -50,22 +58,30 @@ def fit(
 
 
 def make_optimisers(model: Model, schedule: Schedule) -> list[Optimizer]:
-    return [
-        Adam(step.parameters, step.learning_rate or schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True)
-        for step in model.steps()
-    ]
+    rates = [(step.parameters, step.learning_rate or schedule.learning_rate) for step in model.steps()]
+    optimisers: list[Optimizer] = [Adam(*rate, weight_decay=schedule.weight_decay, fused=True) for rate in rates]
+    if isinstance(model, FineTuned):
+        optimisers[-1].add_param_group(model.backbone.parameter_group())
+    return optimisers
 
 
-def train_batch(model: Model, optimisers: Sequence[Optimizer], batch: Batch) -> dict[str, float]:
-    """Take each of the model's steps. A step's gradient reaches its own parameters alone."""
+def train_batch(
+    model: Model, optimisers: Sequence[Optimizer], batch: Batch, team: Team = ALONE, share: float = 1.0
+) -> dict[str, float]:
+    """Take each of the model's steps. A step's gradient reaches its own parameters alone.
+
+    In a team, `batch` is this process's part of the batch, and `share` its size as a share of the whole.
+    """
     terms = {}
     for optimiser, losses in zip(optimisers, model.losses(batch), strict=True):
-        own = [parameter for group in optimiser.param_groups for parameter in group["params"] if parameter.requires_grad]
-        torch.stack(list(losses.values())).sum().backward(inputs=own)
+        own = [parameter for parameter in parameters_of(optimiser) if parameter.requires_grad]
+        (share * torch.stack(list(losses.values())).sum()).backward(inputs=own)
+        team.sum_gradients(own)
         optimiser.step()
         optimiser.zero_grad()
         terms |= losses
-    return dict(zip(terms, torch.stack(list(terms.values())).tolist(), strict=True))
+    values = team.sum(share * torch.stack(list(terms.values())).detach())
+    return dict(zip(terms, values.tolist(), strict=True))
 
 
 def validate(model: Model, source: Source, manifest: Manifest) -> Evaluation:
@@ -82,19 +98,22 @@ def _train_epoch(
     schedule: Schedule,
     seed: int,
     epoch: int,
+    team: Team,
 ) -> dict[str, float]:
     """The mean of each loss."""
-    epoch_seed = derived_seed(seed, epoch)
-    torch.manual_seed(epoch_seed)
-    order = np.random.default_rng(epoch_seed).permutation(manifest.indices("train"))
+    torch.manual_seed(seed + team.rank)
+    order = np.random.default_rng(seed).permutation(manifest.indices("train"))
     batches = in_batches(order, schedule.batch_size)
     model.train()
     means: dict[str, float] = defaultdict(float)
-    for rows, features in zip(batches, source.features(batches), strict=True):
+    parts = [team.part_of(batch) for batch in batches]
+    for batch, (rows, share), inputs in zip(
+        batches, parts, source.inputs((rows for rows, _ in parts), seed), strict=True
+    ):
         labels = np.divmod(manifest.pairs[rows], len(manifest.objects))
         states, objects = (torch.from_numpy(indices).to(source.device) for indices in labels)
-        losses = train_batch(model, optimisers, Batch(features, states, objects, epoch))
+        losses = train_batch(model, optimisers, Batch(inputs, states, objects, epoch), team, share)
         require_finite(losses, f"epoch {epoch + 1}", "Lower train.learning_rate, or the model's own, in params.yaml.")
         for name, value in losses.items():
-            means[name] += value * len(rows) / len(order)
+            means[name] += value * len(batch) / len(order)
     return means

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from pipeline.errors import CzslError
-from pipeline.storage.arrays import Arrays, read_arrays, write_arrays
+from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.formats import Format
+from pipeline.team import ALONE, Team
 
 log = logging.getLogger(__name__)
 
@@ -29,8 +30,10 @@ class Progress:
     are all that must be stored for a resumed run to end where an unbroken one does.
     """
 
-    def __init__(self, network: nn.Module, optimisers: Sequence[Optimizer], path: Path | None) -> None:
-        self._network, self._optimisers, self._path = network, optimisers, path
+    def __init__(
+        self, network: nn.Module, optimisers: Sequence[Optimizer], path: Path | None, team: Team = ALONE
+    ) -> None:
+        self._network, self._optimisers, self._path, self._team = network, optimisers, path, team
         self._best_weights: dict[str, Tensor] = {}
         self._saved_at = time.monotonic()
         self.history: list[Record] = []
@@ -44,11 +47,12 @@ class Progress:
         return self.merits.index(max(self.merits)) + 1 if self.merits else 0
 
     def finish_round(self, record: Record, merit: float) -> None:
+        record, merit = self._team.leaders_value((record, merit))  # so that all stop and choose alike
         self.history.append(record)
         self.merits.append(merit)
         if self.best_round == len(self.merits):
             self._best_weights = {name: x.detach().cpu().clone() for name, x in self._network.state_dict().items()}
-        if self._path is not None and time.monotonic() - self._saved_at >= SAVE_SECONDS:
+        if self._path is not None and self._team.leads and time.monotonic() - self._saved_at >= SAVE_SECONDS:
             self._save(self._path)
             self._saved_at = time.monotonic()
 
@@ -72,20 +76,27 @@ class Progress:
         self._network.load_state_dict(as_tensors(arrays, "now/"))
         self._best_weights = as_tensors(arrays, "best/")
         for number, optimiser in enumerate(self._optimisers):
-            state: dict[int, dict[str, Tensor]] = {}
+            parameters, state = parameters_of(optimiser), dict[int, dict[str, Tensor]]()
             for key, tensor in as_tensors(arrays, f"optimiser{number}/").items():
                 parameter, name = key.split("/")
-                state.setdefault(int(parameter), {})[name] = tensor
+                # Fused Adam walks a parameter and its moments in memory order, so their layouts must agree.
+                own = parameters[int(parameter)]
+                laid_out = torch.empty_like(own).copy_(tensor) if tensor.ndim == own.ndim > 1 else tensor
+                state.setdefault(int(parameter), {})[name] = laid_out
             optimiser.load_state_dict({"state": state, "param_groups": optimiser.state_dict()["param_groups"]})
         log.info("Resuming after round %d.", len(self.history))
 
 
 def as_arrays(tensors: dict[str, Tensor], prefix: str = "") -> Arrays:
-    return {prefix + name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+    return {prefix + name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}
 
 
 def as_tensors(arrays: Arrays, prefix: str = "") -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): torch.tensor(x) for name, x in arrays.items() if name.startswith(prefix)}
+    return {name: torch.tensor(array) for name, array in under(arrays, prefix).items()}
+
+
+def parameters_of(optimiser: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimiser.param_groups for parameter in group["params"]]
 
 
 def require_finite(losses: dict[str, float], where: str, remedy: str) -> None:

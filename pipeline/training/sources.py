@@ -1,4 +1,4 @@
-"""Where a loop gets its features. The loops are the same whatever the source."""
+"""Where a loop gets its inputs. The loops are the same whatever the source."""
 
 from collections.abc import Iterable, Iterator
 from typing import Protocol
@@ -10,21 +10,23 @@ from torch import Tensor
 
 class Source(Protocol):
     device: torch.device
-    width: int
+    # How many inputs to score at once.
+    scoring_batch: int
 
-    def features(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        """For each batch of manifest rows, its features. (rows, width)."""
+    def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
+        """For each batch of manifest rows, what the model reads. `augment` seeds the augmentation, if there is any."""
 
 
 class CachedSource:
-    """The feature cache, held on the device."""
+    """The feature cache, held on the device. Its inputs are (rows, width)."""
+
+    scoring_batch = 512
 
     def __init__(self, features: np.ndarray, device: torch.device) -> None:
         self.device = device
-        self.width = features.shape[1]
         self._features = torch.from_numpy(features).to(device)
 
-    def features(self, batches: Iterable[np.ndarray]) -> Iterator[Tensor]:
+    def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
         return (self._features[torch.from_numpy(rows).to(self.device)] for rows in batches)
 
 

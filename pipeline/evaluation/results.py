@@ -1,0 +1,53 @@
+"""Measured figures as plain records: what the evaluating stages write and the report reads."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pipeline.storage.formats import Format
+
+RESULTS = Format("result file", 1, "Run `dvc repro` to make it again.")
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One row of results.csv, less what its whole run shares. In percent."""
+
+    task: str
+    variant: str
+    split: str
+    metric: str
+    value: float
+    ci95: float | None = None
+    shots: int | None = None
+    gamma2: float | None = None
+    gamma3: float | None = None
+
+
+@dataclass(frozen=True)
+class RunResults:
+    """`manifest` is the digest of the data. `curves` holds what is plotted and not tabled, as named columns."""
+
+    dataset: str
+    model: str
+    mode: str
+    seed: int
+    title: str = ""
+    backbone: str = ""
+    manifest: str = ""
+    figures: list[Figure] = field(default_factory=list)
+    curves: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
+    skipped: str | None = None
+
+    def write(self, path: Path) -> None:
+        RESULTS.write_json(path, asdict(self))
+
+    @classmethod
+    def read(cls, path: Path) -> "RunResults":
+        content = RESULTS.read_json(path)
+        with RESULTS.reading(path):
+            return cls(**content | {"figures": [Figure(**figure) for figure in content["figures"]]})
+
+
+def as_columns(records: list[dict[str, float | None]]) -> dict[str, list[Any]]:
+    return {key: [record.get(key) for record in records] for key in (records[0] if records else ())}

@@ -1,0 +1,55 @@
+"""The figures of one open-world model: its main results, its ablations and its γ grid."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pipeline.datasets.manifest import Manifest
+from pipeline.evaluation.blend import BRANCH_ABLATIONS, MODULE_ABLATIONS, Blend
+from pipeline.evaluation.protocol import Evaluation, Figures
+from pipeline.evaluation.results import Figure
+from pipeline.evaluation.scores import EVALUATED_SPLITS, SplitScores
+from pipeline.evaluation.space import OPEN_WORLD, WORLDS, PairSpace
+
+GammaPair = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Study:
+    manifest: Manifest
+    scores: dict[str, SplitScores]
+
+    @property
+    def has_gamma(self) -> bool:
+        return self.scores["val"].has_gamma
+
+    def evaluation(self, split: str, blend: Blend, world: str = OPEN_WORLD) -> Evaluation:
+        space = PairSpace.of(self.manifest, world, split)
+        truth = self.manifest.pairs[self.manifest.indices(split)]
+        return Evaluation(self.scores[split].leaders(space, blend), truth, space)
+
+    def main_figures(self, gamma: GammaPair) -> Iterator[Figure]:
+        for world in WORLDS:
+            yield from self._with_val_bias(world, "full", gamma, Blend.of(*gamma))
+
+    def ablation_figures(self, gamma: GammaPair) -> Iterator[Figure]:
+        for variant, terms in (MODULE_ABLATIONS | BRANCH_ABLATIONS).items() if self.has_gamma else ():
+            yield from self._with_val_bias(OPEN_WORLD, variant, gamma, Blend.of(*gamma).without(terms))
+
+    def grid_figures(self, cells: list[GammaPair]) -> Iterator[Figure]:
+        for gamma in cells if self.has_gamma else ():
+            for split in EVALUATED_SPLITS:
+                figures = self.evaluation(split, Blend.of(*gamma)).standard_curve().figures()
+                yield from self._records(OPEN_WORLD, "grid", split, gamma, figures)
+
+    def _with_val_bias(self, world: str, variant: str, gamma: GammaPair, blend: Blend) -> Iterator[Figure]:
+        evaluations = {split: self.evaluation(split, blend, world) for split in EVALUATED_SPLITS}
+        bias = evaluations["val"].exact_curve().best_bias()
+        for split, evaluation in evaluations.items():
+            deployed = {f"{name}@val-bias": value for name, value in evaluation.figures_at(bias).items()}
+            yield from self._records(world, variant, split, gamma, evaluation.figures() | deployed)
+
+    def _records(self, world: str, variant: str, split: str, gamma: GammaPair, figures: Figures) -> Iterator[Figure]:
+        gamma2, gamma3 = gamma if self.has_gamma else (None, None)
+        for metric, value in figures.items():
+            if value is not None:
+                yield Figure(world, variant, split, metric, value, gamma2=gamma2, gamma3=gamma3)

@@ -1,0 +1,103 @@
+"""One dataset's page, with its plots."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from pipeline.datasets.manifest import Manifest
+from pipeline.evaluation.results import RunResults
+from pipeline.reporting import episodic_plots, open_world_plots
+from pipeline.reporting.data_views import audit_markdown, plot_pair_map
+from pipeline.reporting.episodic_tables import NOT_COMPARABLE, errors_table
+from pipeline.reporting.open_world_tables import closed_world_table, deployed_table, differences_table, grid_table
+from pipeline.reporting.records import groups, where
+from pipeline.reporting.table import Table
+from pipeline.reporting.text import markdown
+from pipeline.sources.audit import Audit
+
+
+@dataclass(frozen=True)
+class DatasetReport:
+    """All that is known of one dataset. `notes` are plain sentences on how it was run."""
+
+    name: str
+    manifest: Manifest
+    audit: Audit
+    notes: list[str] = field(default_factory=list)
+    open_world: list[RunResults] = field(default_factory=list)
+    episodic: list[RunResults] = field(default_factory=list)
+
+    def curves(self, name: str) -> list[RunResults]:
+        """The open-world runs that have that curve."""
+        return [run for run in self.open_world if run.curves.get(name)]
+
+
+def dataset_page(
+    folder: Path, report: DatasetReport, frame: pd.DataFrame, papers: Mapping[str, Mapping[str, Table]], lead: str
+) -> list[str]:
+    """The page's paragraphs. Its plots are written to `folder`."""
+    frame = where(frame, dataset=report.name)
+    plot_pair_map(folder / "pairs.png", report.name, report.manifest)
+    return [
+        f"# {markdown(report.name)}",
+        lead,
+        *map(markdown, report.notes),
+        "## Open and closed world",
+        *(_skipped(report.open_world) or _open_world(folder, report, frame, papers["sad-sp"])),
+        "## Few-shot episodes",
+        *(_skipped(report.episodic) or _episodic(folder, report, frame, papers["metacgl"])),
+        "## The data",
+        *audit_markdown(report.manifest, report.audit),
+        "![Which pairs are seen, unseen and absent](pairs.png)",
+    ]
+
+
+def _skipped(runs: list[RunResults]) -> list[str]:
+    if any(run.figures for run in runs):
+        return []
+    reason = next((run.skipped for run in runs if run.skipped), "No model was run.")
+    return [markdown(f"This dataset takes no part. {reason}")]
+
+
+def _sections(dataset: str, *tables: Table) -> Iterator[str]:
+    return (own.section("###") for table in tables if (own := table.only(dataset)).rows)
+
+
+def _open_world(folder: Path, report: DatasetReport, frame: pd.DataFrame, paper: Mapping[str, Table]) -> Iterator[str]:
+    name = report.name
+    yield from _sections(name, paper["table1"])
+    if runs := report.curves("seen-unseen"):
+        open_world_plots.plot_seen_unseen(folder / "seen-unseen.png", name, runs)
+        yield "![Seen against unseen accuracy as the bias moves](seen-unseen.png)"
+    yield from _sections(name, deployed_table(frame), closed_world_table(frame), paper["table2"])
+    yield from _sections(name, differences_table(frame), paper["table3"], paper["table4"], grid_table(frame))
+    for keys, grid in groups(where(frame, variant="grid", metric="AUC"), ["mode"]):
+        if grid["split"].nunique() == 2:
+            mode = keys["mode"]
+            open_world_plots.plot_gamma_lines(folder / f"gamma-lines-{mode}.png", f"{name}, {mode}", grid)
+            open_world_plots.plot_gamma_map(folder / f"gamma-map-{mode}.png", f"{name}, {mode}", grid)
+            yield f"![AUC over γ2 and γ3, as in the paper's Fig. 7](gamma-lines-{mode}.png)"
+            yield f"![The γ grid as a heat map](gamma-map-{mode}.png)"
+    if runs := report.curves("training"):
+        open_world_plots.plot_training(folder / "training.png", name, runs)
+        yield from (
+            "### Training",
+            "The epoch with the best validation AUC is kept.",
+            "![Training curves](training.png)",
+        )
+
+
+def _episodic(folder: Path, report: DatasetReport, frame: pd.DataFrame, paper: Mapping[str, Table]) -> Iterator[str]:
+    name, errors = report.name, errors_table(frame)
+    yield NOT_COMPARABLE
+    yield from _sections(name, paper["table2"], paper["table3"], paper["table4"], errors)
+    if errors.rows:
+        episodic_plots.plot_errors(folder / "unseen-errors.png", name, errors)
+        yield "![U→S against U→U](unseen-errors.png)"
+    yield from _sections(name, paper["table1"])
+    if any(run.curves for run in report.episodic):
+        episodic_plots.plot_meta_training(folder / "meta-training.png", name, report.episodic)
+        yield from ("### Meta-training", "The point with the best validation HM is kept.")
+        yield "![Validation HM during meta-training](meta-training.png)"

@@ -1,0 +1,94 @@
+"""The whole report: results.csv, both papers' tables, a page per dataset, and a front page."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from pipeline.evaluation.space import OPEN_WORLD
+from pipeline.reporting import episodic_tables, open_world_tables
+from pipeline.reporting.dataset_page import DatasetReport, dataset_page
+from pipeline.reporting.records import groups, means_by, results_csv, results_frame, seed_count, where
+from pipeline.reporting.table import Table
+from pipeline.reporting.text import markdown
+
+PAPERS = {"sad-sp": "SAD-SP", "metacgl": "MetaCGL"}
+
+
+def write_report(folder: Path, reports: Sequence[DatasetReport]) -> pd.DataFrame:
+    """Fill an empty folder, and return the frame of results."""
+    frame = results_frame(run for report in reports for run in (*report.open_world, *report.episodic))
+    papers = {
+        "sad-sp": open_world_tables.paper_tables(frame),
+        "metacgl": episodic_tables.paper_tables(frame, {report.name: report.audit for report in reports}),
+    }
+    _write(folder / "results.csv", results_csv(frame))
+    for paper, tables in papers.items():
+        for name, table in tables.items():
+            remark = [episodic_tables.NOT_COMPARABLE] if paper == "metacgl" and name != "table1" else []
+            _write(folder / paper / f"{name}.csv", table.csv())
+            _write_page(folder / paper / f"{name}.md", [table.section("#"), *remark])
+    leads = {report.name: lead(where(frame, dataset=report.name)) for report in reports}
+    for report in reports:
+        own = folder / "datasets" / report.name
+        _write_page(own / "README.md", dataset_page(own, report, frame, papers, leads[report.name]))
+    _write_page(folder / "README.md", _front_page(reports, leads, papers))
+    return frame
+
+
+def lead(frame: pd.DataFrame) -> str:
+    """One dataset's result in a few sentences. The models that it names are chosen on validation."""
+    sentences = []
+    full = where(frame, task=OPEN_WORLD, variant="full")
+    for merit, metrics in (("AUC", ("AUC", "HM")), ("accuracy@val-bias", ("accuracy@val-bias",))):
+        if best := _best_on_validation(full, merit, metrics):
+            sentences.append(f"In the open world {best}")
+            break
+    for keys, episodes in groups(where(frame, task="episodic", variant=("full", "maml")), ["shots"]):
+        sentences.append(f"In episodes at K = {keys['shots']}, {_best_on_validation(episodes, 'HM', ('HM',))}")
+    return " ".join(sentences) or "No model gave a figure on this dataset."
+
+
+def _best_on_validation(frame: pd.DataFrame, merit: str, metrics: Sequence[str]) -> str | None:
+    on_val = where(frame, split="val", metric=merit)
+    if on_val.empty:
+        return None
+    title, mode, variant = on_val.groupby(["title", "mode", "variant"], sort=False)["value"].mean().idxmax()
+    test = where(frame, title=title, mode=mode, variant=variant, split="test")
+    means, seeds = means_by(test, "metric"), seed_count(test)
+    shown = [name for name in metrics if name in means] or ["accuracy@val-bias"]
+    figures = " and ".join(f"{name} **{means[name].text(1)}**" for name in shown)
+    name = markdown(episodic_tables.variant_title(title, variant))
+    return f"{name} ({mode}) is best on validation, with a test {figures} ({seeds} seed{'s' * (seeds != 1)})."
+
+
+def _front_page(
+    reports: Sequence[DatasetReport], leads: Mapping[str, str], papers: Mapping[str, Mapping[str, Table]]
+) -> Iterable[str]:
+    yield "# Results"
+    for report in reports:
+        yield f"**[{markdown(report.name)}](datasets/{report.name}/README.md).** {leads[report.name]}"
+        yield from map(markdown, report.notes)
+    if papers["sad-sp"]["table1"].rows:
+        yield papers["sad-sp"]["table1"].section()
+        for report in reports:
+            if report.curves("seen-unseen"):
+                yield f"![Seen against unseen accuracy on {markdown(report.name)}](datasets/{report.name}/seen-unseen.png)"
+    if papers["metacgl"]["table2"].rows:
+        yield from (papers["metacgl"]["table2"].section(), episodic_tables.NOT_COMPARABLE)
+    yield "## All tables"
+    yield "[results.csv](results.csv) holds every measured figure. Rows marked `published` are the papers' own."
+    yield "\n".join(
+        f"- {PAPERS[paper]}, [{table.title}]({paper}/{name}.md) ([CSV]({paper}/{name}.csv))"
+        for paper, tables in papers.items()
+        for name, table in tables.items()
+    )
+
+
+def _write_page(path: Path, paragraphs: Iterable[str]) -> None:
+    _write(path, "\n\n".join(paragraphs) + "\n")
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8", newline="")

@@ -1,0 +1,23 @@
+"""Keep labels plain text wherever they are shown."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+
+def markdown(text: str) -> str:
+    """Safe in a paragraph and in a table cell: no emphasis, link, tag, formula or cell border."""
+    one_line = " ".join(text.split()).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"([\\`*_\[\]|$~#])", r"\\\1", one_line)
+
+
+def spreadsheet(cell: object) -> object:
+    """An apostrophe goes before text that a spreadsheet program would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([spreadsheet(cell) for cell in row] for row in rows)
+    return text.getvalue()

@@ -1,0 +1,118 @@
+"""Tag photos with an open-world model."""
+
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.devices import choose_device
+from pipeline.errors import CzslError, suggestion
+from pipeline.evaluation.blend import Blend, revised_probability
+from pipeline.evaluation.space import PairSpace
+from pipeline.features.backbone import ResNet18
+from pipeline.features.cache import stage_columns
+from pipeline.features.encoder import Encoder
+from pipeline.models.base import PairModel, ProductModel
+from pipeline.settings.registry import model_entry
+from pipeline.sources.listing import tidy
+from pipeline.tagging.bundle import Bundle
+from pipeline.tagging.stream import feature_batches
+from pipeline.tagging.tags import (
+    OnError,
+    Paths,
+    Tag,
+    image_files,
+    logit_probabilities,
+    product_probabilities,
+    ranked_tags,
+)
+from pipeline.training.building import build_model, with_weights
+from pipeline.training.inference import finite_array, joined_scores
+
+log = logging.getLogger(__name__)
+
+
+def warn(path: Path, cause: str) -> None:
+    log.warning("%s is not tagged: %s.", path, cause)
+
+
+class Tagger:
+    """A trained model, ready to tag. `states` and `objects` are its vocabulary."""
+
+    def __init__(self, bundle: Bundle, origin: Path, device: str = "auto") -> None:
+        card = bundle.card
+        self.states, self.objects = card.states, card.objects
+        self._space = PairSpace(len(card.states), len(card.objects), np.array(card.seen_pairs))
+        self._blend, self._curve = Blend.of(*bundle.gamma), bundle.curve
+        self._columns = stage_columns(model_entry(card.model).stages)
+        with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
+            self._head = with_weights(build_model(replace(card, end_to_end=None)), bundle.head, origin)
+            backbone = with_weights(ResNet18(), bundle.backbone, origin)
+        self._encoder = Encoder(backbone, card.recipe.resize, card.recipe.crop, choose_device(device))
+
+    def predict(
+        self,
+        paths: Paths,
+        top_k: int = 1,
+        *,
+        allowed: Iterable[tuple[str, str]] | None = None,
+        unseen_share: float | None = None,
+        on_error: OnError = warn,
+    ) -> list[Tag]:
+        """The best `top_k` pairs for each file, and for each image under each folder.
+
+        `allowed` holds the (state, object) pairs to choose from. `unseen_share` is the expected share of photos whose
+        pair training never showed; without it, the bias is the one with the best validation HM. A file that cannot be
+        read goes to `on_error(path, cause)`, which by default logs a warning, and the rest are tagged.
+        """
+        return list(self.stream(paths, top_k, allowed=allowed, unseen_share=unseen_share, on_error=on_error))
+
+    def stream(
+        self,
+        paths: Paths,
+        top_k: int = 1,
+        *,
+        allowed: Iterable[tuple[str, str]] | None = None,
+        unseen_share: float | None = None,
+        on_error: OnError = warn,
+    ) -> Iterator[Tag]:
+        """`predict`, a tag at a time, in memory that does not grow with the number of photos."""
+        if unseen_share is not None and not 0 <= unseen_share <= 1:
+            raise CzslError(f"The unseen share is {unseen_share}. Give a number from 0 to 1.")
+        space = self._space if allowed is None else self._space.within(self._mask(allowed))
+        bias, names = self._curve.best_bias(unseen_share), (self.states, self.objects)
+        batches = feature_batches(self._encoder, image_files(paths), self._columns, space.size, on_error)
+        return (
+            tag
+            for images, features in batches
+            for tag in ranked_tags(images, self._probabilities(features, space, bias), space, names, top_k)
+        )
+
+    @torch.no_grad()
+    def _probabilities(self, features: Tensor, space: PairSpace, bias: float) -> np.ndarray:
+        if isinstance(self._head, PairModel):
+            return logit_probabilities(finite_array(self._head.pair_scores(features)), space, bias)
+        assert isinstance(self._head, ProductModel)
+        state_parts, object_parts = map(joined_scores, self._head.primitives(features))
+        states = revised_probability(state_parts, self._blend.state)
+        objects = revised_probability(object_parts, self._blend.object)
+        return product_probabilities((states[:, :, None] * objects[:, None]).reshape(len(states), -1), space, bias)
+
+    def _mask(self, allowed: Iterable[tuple[str, str]]) -> np.ndarray:
+        mask = np.zeros((len(self.states), len(self.objects)), bool)
+        places = [{name.casefold(): at for at, name in enumerate(names)} for names in (self.states, self.objects)]
+        for pair in allowed:
+            keys = [tidy(label).casefold() for label in pair]
+            for kind, label, key, known in zip(("state", "object"), pair, keys, places, strict=True):
+                if key not in known:
+                    raise CzslError(
+                        f"The allowed {kind} '{label}' is not one that the model knows. {suggestion(key, known)}"
+                    )
+            mask[places[0][keys[0]], places[1][keys[1]]] = True
+        if not mask.any():
+            raise CzslError("No pair is allowed. List at least one.")
+        return mask.ravel()

@@ -1,0 +1,64 @@
+"""From a card to its network, freshly seeded or with stored weights."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import nn
+
+from pipeline.errors import CzslError
+from pipeline.features.backbone import Conv4, ResNet18
+from pipeline.features.cache import stage_columns
+from pipeline.models.base import Model, PairModel, Problem, ProductModel
+from pipeline.models.episodic import EpisodicModel, EpisodicProblem
+from pipeline.models.fine_tuned import Backbone, FineTunedEpisodic, fine_tuned
+from pipeline.settings.base import parse
+from pipeline.settings.registry import episodic_entry, model_entry
+from pipeline.settings.training import EndToEndSettings
+from pipeline.storage.arrays import Arrays
+from pipeline.training.checkpoint import CHECKPOINT, Card
+from pipeline.training.progress import as_tensors
+
+N = TypeVar("N", bound=nn.Module)
+
+
+def build_model(card: Card, pretrained: ResNet18 | None = None) -> Model:
+    """`pretrained` starts the backbone of an end-to-end model. It is not needed if stored weights will follow."""
+    entry = model_entry(card.model)
+    columns = stage_columns(entry.stages)
+    problem = Problem(len(card.states), len(card.objects), len(columns), torch.tensor(card.seen_pairs))
+    torch.manual_seed(card.seed)
+    model = entry.load()(problem, parse(entry.options, card.options, f"The options of '{card.model}'"))
+    if not isinstance(model, ProductModel | PairModel):
+        raise CzslError(f"The model '{card.model}' must be a subclass of ProductModel or PairModel.")
+    if card.end_to_end is None:
+        return model
+    settings = EndToEndSettings(**card.end_to_end)
+    frozen = settings.batch_norm == "frozen"
+    return fine_tuned(Backbone(pretrained or ResNet18(), columns, settings.backbone_learning_rate, frozen), model)
+
+
+def build_episodic_model(card: Card, pretrained: ResNet18 | None = None) -> EpisodicModel:
+    entry = episodic_entry(card.model)
+    from_scratch = card.recipe.backbone == "conv4"
+    columns = np.arange(Conv4.WIDTH) if from_scratch else stage_columns(entry.stages)
+    torch.manual_seed(card.seed)
+    options = parse(entry.options, card.options, f"The options of '{card.model}'")
+    model: EpisodicModel = entry.load()(EpisodicProblem(len(columns), card.labels["width"]), options)
+    if card.end_to_end is None:
+        return model
+    settings = EndToEndSettings(**card.end_to_end)
+    rate = card.schedule["learning_rate"] if from_scratch else settings.backbone_learning_rate
+    # Statistics are always frozen here: they would pass between queries.
+    backbone = Backbone(Conv4() if from_scratch else pretrained or ResNet18(), columns, rate, frozen_statistics=True)
+    return FineTunedEpisodic(backbone, model, settings.adapt_backbone)
+
+
+def with_weights(network: N, weights: Arrays, path: Path) -> N:
+    """`path` is where the weights came from."""
+    try:
+        network.load_state_dict(as_tensors(weights))
+    except RuntimeError as error:
+        raise CHECKPOINT.damaged(path, "its weights do not fit the model's layers") from error
+    return network.eval()

@@ -1,0 +1,59 @@
+"""Trained weights, with all that is needed to build their model again."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pipeline.features.cache import Recipe
+from pipeline.storage.arrays import Arrays, read_about, read_arrays, write_arrays
+from pipeline.storage.formats import Format
+
+CHECKPOINT = Format("checkpoint", 1, "Run `czsl-stage train`, or `dvc repro`, to make it again.")
+
+
+@dataclass(frozen=True)
+class Card:
+    """What a checkpoint is. `end_to_end` holds those settings if the weights include a backbone.
+
+    An open-world model has a vocabulary and seen pairs; a few-shot one has a variant, shots and a label width.
+    """
+
+    model: str
+    seed: int
+    options: dict[str, Any]
+    schedule: dict[str, Any]
+    recipe: Recipe
+    manifest: str
+    end_to_end: dict[str, Any] | None = None
+    states: list[str] = field(default_factory=list)
+    objects: list[str] = field(default_factory=list)
+    seen_pairs: list[int] = field(default_factory=list)
+    variant: str = "full"
+    shots: int | None = None
+    labels: dict[str, Any] = field(default_factory=dict)
+    meta_learned: bool = True
+    history: list[dict[str, float | None]] = field(default_factory=list)
+    best_round: int = 0
+
+    def as_plain(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, content: dict[str, Any]) -> "Card":
+        card = cls(**content)
+        return replace(card, recipe=Recipe(**content["recipe"]))
+
+
+def write_checkpoint(path: Path, card: Card, weights: Arrays) -> None:
+    write_arrays(path, CHECKPOINT, weights, card.as_plain())
+
+
+def read_checkpoint(path: Path) -> tuple[Card, Arrays]:
+    weights, about = read_arrays(path, CHECKPOINT)
+    with CHECKPOINT.reading(path):
+        return Card.from_plain(about), weights
+
+
+def read_card(path: Path) -> Card:
+    with CHECKPOINT.reading(path):
+        return Card.from_plain(read_about(path, CHECKPOINT))

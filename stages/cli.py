@@ -1,0 +1,239 @@
+"""`czsl-stage`. Commands import what they need when they run, so that `--help` and the cheap stages start at once."""
+
+import io
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from pipeline.errors import CzslError
+from stages.failures import explained
+
+if TYPE_CHECKING:
+    from stages.workspace.layout import Workspace
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+PATH = click.Path(path_type=Path)
+DATASET_STAGES = {
+    "download": "Make a dataset's manifest, and audit it.",
+    "extract": "Cache the backbone's features.",
+    "embed": "Cache the label vectors.",
+}
+MODEL_STAGES = {
+    "train": "Train models.",
+    "infer": "Store trained models' scores.",
+    "evaluate": "Compute the main figures.",
+    "ablate": "Compute the papers' ablations.",
+    "gamma-grid": "Evaluate SAD-SP over the γ grid.",
+}
+
+
+class Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with explained():
+                return super().invoke(ctx)
+        except CzslError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="czsl")
+def main() -> None:
+    """Compositional zero-shot learning. Messages go to stderr, and results to stdout."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    for package in ("pipeline", "stages"):
+        logger = logging.getLogger(package)
+        logger.handlers = [logging.StreamHandler(sys.stderr)]
+        logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.WARNING)
+
+
+def open_workspace(dataset: str | None = None) -> "Workspace":
+    """The workspace around the current folder, with all of its params checked."""
+    from stages.workspace.layout import Workspace
+    from stages.workspace.plugins import check_models, load_plugins
+
+    workspace = Workspace.open(Path.cwd())
+    load_plugins(workspace)
+    check_models(workspace)
+    if dataset is not None and (problem := workspace.params.unknown_dataset(dataset)):
+        raise CzslError(f"--dataset: {problem}")
+    return workspace
+
+
+def together(*decorators: Decorator) -> Decorator:
+    def apply(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def run_options(default: str, dataset_required: bool = True) -> Decorator:
+    return together(
+        click.option("--dataset", required=dataset_required, metavar="NAME"),
+        click.option("--model", metavar="NAME", help=f"Default: {default}."),
+        click.option("--mode", type=click.Choice(["ff", "end-to-end"]), help=f"Default: {default}."),
+        click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help=f"Default: {default}."),
+    )
+
+
+def column_options(*roles: str) -> Decorator:
+    def option(role: str) -> Decorator:
+        ignoring = " `none` ignores it." if role.endswith("split") else ""
+        flag, text = f"--{role.replace('_', '-')}-column", f"A table's {role.replace('_', ' ')} column.{ignoring}"
+        return click.option(flag, f"{role}_column", metavar="NAME", help=text)
+
+    return together(*map(option, roles))
+
+
+def columns_from(options: dict[str, Any]) -> dict[str, str]:
+    return {key.removesuffix("_column"): options.pop(key) for key in list(options) if key.endswith("_column")}
+
+
+tagging_options = together(
+    click.option("--top-k", type=click.IntRange(min=1), default=1, show_default=True, help="Tags for each image."),
+    click.argument("paths", nargs=-1, required=True, type=PATH),
+)
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--preset", type=click.Choice(["paper"]), help="The papers' datasets, weights and settings.")
+def init(folder: Path, preset: str | None) -> None:
+    """Make a workspace, ready for `dvc repro`."""
+    from stages.init import init
+
+    init(folder, preset)
+
+
+@main.command()
+@click.argument("name")
+@click.argument("path")
+@column_options("image", "state", "object", "split", "episodic_split")
+@click.option("--skip-bad-images", is_flag=True, help="Go on without missing or unreadable images.")
+def add(name: str, path: str, skip_bad_images: bool, **options: Any) -> None:
+    """Register your own photos, and audit them.
+
+    PATH is a table (CSV, TSV, xlsx), a folder of labelled folders, or a folder in the standard or RL-CZSL layout.
+    """
+    from pipeline.settings.data import Columns, Source
+    from stages.add import add
+
+    source = Source(path=path, columns=Columns(**columns_from(options)), skip_bad_images=skip_bad_images)
+    click.echo(add(open_workspace(), name, source))
+    click.echo(f"\n'{name}' is now in params.yaml. Next, run `dvc repro`.", err=True)
+
+
+@main.command()
+@run_options("the best on validation", dataset_required=False)
+@click.option("--from", "exported", type=PATH, metavar="DIR", help="An exported model, in place of --dataset.")
+@click.option("--allowed", type=PATH, metavar="TABLE", help="Choose only among this table's states and objects.")
+@click.option("--unseen-share", type=click.FloatRange(0, 1), help="The expected share of photos of new pairs.")
+@tagging_options
+def predict(
+    exported: Path | None, allowed: Path | None, unseen_share: float | None, top_k: int, paths: list[Path], **run: Any
+) -> None:
+    """Tag images or folders, as CSV."""
+    if (run["dataset"] is None) if exported is None else any(value is not None for value in run.values()):
+        raise click.UsageError("Give either --dataset, with --model, --mode and --seed if you like, or --from.")
+    from stages.predict import open_tagger, print_tags, read_allowed
+
+    pairs = None if allowed is None else read_allowed(allowed)
+    tagger = open_tagger(exported or open_workspace(run["dataset"]), run)
+    print_tags(lambda bad: tagger.stream(paths, top_k, allowed=pairs, unseen_share=unseen_share, on_error=bad), paths)
+
+
+@main.command()
+@run_options("the best on validation")
+@click.option("--refit", is_flag=True, help="First train again on all labelled photos, with the chosen settings.")
+@click.argument("folder", metavar="DIR", type=PATH)
+def export(folder: Path, refit: bool, **run: Any) -> None:
+    """Write a trained model as one self-contained folder."""
+    from stages.choose import Wanted
+    from stages.export import export
+
+    export(open_workspace(run["dataset"]), Wanted(**run), folder.resolve(), refit)
+
+
+@main.command()
+@run_options("the best on validation")
+@click.option("--support", required=True, type=PATH, help="A few labelled photos, in any layout that `add` reads.")
+@column_options("image", "state", "object")
+@tagging_options
+def adapt(support: Path, top_k: int, paths: list[Path], **options: Any) -> None:
+    """Learn new states and objects from a few photos, and tag others."""
+    from pipeline.settings.data import Columns
+    from pipeline.tagging.tags import image_files
+    from stages.adapt import adapted_tagger
+    from stages.choose import Wanted
+    from stages.predict import print_tags
+
+    columns = Columns(**columns_from(options), split="none", episodic_split="none")
+    tagger = adapted_tagger(open_workspace(options["dataset"]), Wanted(**options), support, columns)
+    print_tags(lambda bad: tagger.stream(image_files(paths), top_k, bad), paths)
+
+
+@main.command()
+@click.argument("file", metavar="FILE.npz", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def score(file: Path, as_json: bool) -> None:
+    """Evaluate anyone's scores by the standard protocol."""
+    from pipeline.evaluation.foreign import evaluate_file
+
+    figures = evaluate_file(file)
+    lines = (f"{name:<10}{'undefined' if value is None else f'{value:8.4f}'}" for name, value in figures.items())
+    click.echo(json.dumps(figures) if as_json else "\n".join(lines))
+
+
+@main.command()
+def check() -> None:
+    """Check params.yaml, and fingerprint the files that it names."""
+    from stages.check import check
+
+    check(open_workspace())
+
+
+def add_dataset_stage(stage: str, summary: str) -> None:
+    @main.command(stage, help=summary)
+    @click.option("--dataset", required=True, metavar="NAME")
+    def command(dataset: str) -> None:
+        from stages.dispatch import run_dataset_stage
+
+        run_dataset_stage(open_workspace(dataset), stage, dataset, under_dvc="DVC_STAGE" in os.environ)
+
+
+def add_model_stage(stage: str, summary: str) -> None:
+    @main.command(stage, help=summary)
+    @run_options("all that params.yaml lists")
+    @click.option("--task", type=click.Choice(["open-world", "closed-world", "episodic"]), help="Default: all.")
+    def command(task: str | None, **run: Any) -> None:
+        from stages.choose import Wanted
+        from stages.dispatch import run_model_stage
+
+        run_model_stage(open_workspace(run["dataset"]), stage, Wanted(**run), task)
+
+
+for _stage in DATASET_STAGES.items():
+    add_dataset_stage(*_stage)
+for _stage in MODEL_STAGES.items():
+    add_model_stage(*_stage)
+
+
+@main.command()
+@click.option("--dataset", metavar="NAME", help="Checked only: the report always covers all of `datasets`.")
+def report(dataset: str | None) -> None:
+    """Write the tables, plots and pages to reports/."""
+    from stages.report import report
+
+    report(open_workspace(dataset))

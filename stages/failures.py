@@ -1,0 +1,33 @@
+"""Turn the failures that are no fault of the code into one message."""
+
+import contextlib
+import errno
+from collections.abc import Iterator
+
+from pipeline.errors import CzslError
+
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory", "bad_alloc")
+WHAT_TO_LOWER = (
+    "In params.yaml, lower end_to_end.batch_size for end-to-end training, train.batch_size for cached training, "
+    "episodes.queries or episodes.shots for few-shot training, or extract.crop."
+)
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # click ends quietly, as `| head` expects
+    except OSError as error:
+        place = error.filename or "a file"
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            remedy = "Free some space and run the same command: finished work is kept."
+            raise CzslError(f"There is no room to write {place}: {error.strerror}. {remedy}") from error
+        if error.filename is None:
+            raise
+        raise CzslError(f"{place}: {error.strerror}. Check the path and its permissions.") from error
+    except Exception as error:
+        if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in OUT_OF_MEMORY):
+            raise CzslError(f"The device ran out of memory. {WHAT_TO_LOWER}") from error
+        raise

@@ -1,0 +1,1 @@
+"""A workspace's params, paths and scratch folder."""

@@ -1,0 +1,107 @@
+"""Where everything lives in a workspace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.datasets.manifest import Manifest, read_manifest
+from pipeline.errors import CzslError
+from pipeline.settings.params import ORIGIN, Params
+from stages.workspace.params import read_params
+
+OPEN_WORLD, EPISODIC = "open-world", "episodic"
+
+
+class Run(NamedTuple):
+    """One model, trained once. The open-world task serves the closed world too."""
+
+    dataset: str
+    task: str
+    model: str
+    mode: str
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}-{self.mode}-seed{self.seed}"
+
+    @property
+    def flags(self) -> str:
+        return " ".join(f"--{key} {value}" for key, value in self._asdict().items())
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+    params: Params
+
+    @classmethod
+    def open(cls, start: Path) -> "Workspace":
+        root = find_root(start)
+        return cls(root, read_params(root / ORIGIN))
+
+    def runs(self, dataset: str, task: str, models: list[str] | None = None) -> list[Run]:
+        """Those that params.yaml asks for, or would with these models."""
+        params = self.params
+        models = models or (params.episodic_models if task == EPISODIC else params.models)
+        return [
+            Run(dataset, task, model, mode, seed) for model in models for mode in params.modes for seed in params.seeds
+        ]
+
+    def resolve(self, path: str) -> Path:
+        """A path from params.yaml."""
+        return self.root / Path(path).expanduser()
+
+    @property
+    def scratch(self) -> Path:
+        """Work that outlives DVC's deleting of a stage's outputs. Removing it loses nothing but time."""
+        return self.root / ".scratch"
+
+    @property
+    def reports(self) -> Path:
+        return self.root / "reports"
+
+    def fingerprint(self, name: str) -> Path:
+        return self.root / "data/checks" / f"{name}.json"
+
+    def raw(self, dataset: str) -> Path:
+        return self.root / "data/raw" / dataset
+
+    def manifest_path(self, dataset: str) -> Path:
+        return self.raw(dataset) / "manifest.csv"
+
+    def manifest(self, dataset: str) -> Manifest:
+        return read_manifest(self.manifest_path(dataset))
+
+    def audit(self, dataset: str) -> Path:
+        return self.root / "data/results" / dataset / "audit.json"
+
+    def features(self, dataset: str) -> Path:
+        return self.root / "data/features" / f"{dataset}.h5"
+
+    def label_vectors(self, dataset: str) -> Path:
+        return self.root / "data/features" / f"{dataset}.labels.safetensors"
+
+    def models(self, run: Run) -> Path:
+        return self.root / "data/models" / run.dataset / run.task / run.name
+
+    def scores(self, run: Run) -> Path:
+        return self.root / "data/scores" / run.dataset / run.task / run.name
+
+    def weights_file(self, run: Run, part: str = "weights") -> Path:
+        return self.models(run) / f"{part}.safetensors"
+
+    def scores_file(self, run: Run, part: str = "scores") -> Path:
+        return self.scores(run) / f"{part}.safetensors"
+
+    def results(self, run: Run, stage: str) -> Path:
+        return self.root / "data/results" / run.dataset / run.task / stage / f"{run.name}.json"
+
+
+def find_root(start: Path) -> Path:
+    for folder in (start, *start.parents):
+        if (folder / ORIGIN).is_file():
+            return folder
+    raise CzslError(
+        f"{start} is in no workspace: there is no {ORIGIN}. Go to one, or make one with `czsl-stage init DIR`."
+    )
