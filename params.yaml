@@ -96,9 +96,9 @@ episodes:
   attempts: 5000  # draws for one episode before giving up
 
 train_episodic:
-  episodes: 4000
-  validate_every: 500
-  learning_rate: 1.0e-3
+  episodes: 2000
+  validate_every: 250
+  learning_rate: 3.0e-4
   weight_decay: 0.0
   inner_step: 0.2
   second_order: true
@@ -110,6 +110,7 @@ train_episodic:
       hidden_width: 128
       map_width: 32
       label_scale: 4.0
+      pair_length: 2.0
       mixup_alpha: 1.0
 
 # Params for one dataset. The defaults above are set for real data; shapes is cut short to finish in minutes.

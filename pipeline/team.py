@@ -28,7 +28,7 @@ class Team:
         return self.rank == 0
 
     def part_of(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
-        """This process's rows of a batch, and their share. With none left for it, it takes one that counts for nothing."""
+        """This process's rows of a batch, and their share. Left with none, it takes one that weighs nothing."""
         own = rows[self.rank :: self.size]
         return (own, len(own) / len(rows)) if len(own) else (rows[:1], 0.0)
 

@@ -44,7 +44,8 @@ def adapted_tagger(workspace: Workspace, wanted: Wanted, support_path: Path, col
         card, weights = read_checkpoint(path)
         model = with_weights(build_episodic_model(card), weights, path)
         if isinstance(model, FineTunedEpisodic):
-            model, network, read = model.head, model.backbone.network, model.backbone.columns.numpy()
+            network, read = model.backbone.network, model.backbone.columns.numpy()
+            model = model.head
         else:
             network, read = pretrained_backbone(workspace, card.recipe), stage_columns(episodic_entry(run.model).stages)
         # The vectors must come from where training's did, but the new labels may need spellings of their own.

@@ -31,7 +31,7 @@ class _PassingError(SourceError):
 
 
 def transfer(address: str, partial: Path, settings: DownloadSettings) -> None:
-    """Complete `partial`. What an earlier attempt or an earlier run left there is kept if the server's file is the same."""
+    """Complete `partial`. What an earlier attempt or run left there is kept if the server's file is the same."""
     for attempt in range(settings.retries + 1):
         try:
             _attempt(address, partial)

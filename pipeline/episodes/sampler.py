@@ -44,7 +44,7 @@ def draw_grid(
     """
     pair_states, pair_objects = np.nonzero(present)
     for _ in range(attempts):
-        free, chosen = np.arange(len(pair_states)), []
+        free, chosen = np.arange(len(pair_states)), list[int]()
         while len(free) and len(chosen) < ways:
             pick = free[generator.integers(len(free))]
             chosen.append(pick)

@@ -85,7 +85,8 @@ def _evaluate(arrays: Mapping[str, np.ndarray], dense: Dense | None) -> Figures:
         candidates = np.union1d(seen, _pairs("candidate_pairs", arrays["candidate_pairs"], states, objects))
     space = PairSpace(states, objects, seen, candidates)
     if dense is None:
-        leaders = product_leaders(*(_real(name, arrays[name]) for name in ("state_scores", "object_scores")), space)
+        state_scores, object_scores = (_real(name, arrays[name]) for name in ("state_scores", "object_scores"))
+        leaders = product_leaders(state_scores, object_scores, space)
     else:
         blocks = (_real("pair_scores", block).reshape(len(block), -1) for block in dense.blocks)
         leaders = dense_leaders(blocks, space)

@@ -46,7 +46,8 @@ class RunResults:
     def read(cls, path: Path) -> "RunResults":
         content = RESULTS.read_json(path)
         with RESULTS.reading(path):
-            return cls(**content | {"figures": [Figure(**figure) for figure in content["figures"]]})
+            figures = [Figure(**figure) for figure in content.pop("figures")]
+            return cls(**content, figures=figures)
 
 
 def as_columns(records: list[dict[str, float | None]]) -> dict[str, list[Any]]:

@@ -37,7 +37,7 @@ class LabelVectors:
         arrays, about = read_arrays(path, LABEL_VECTORS)
         if not arrays:
             raise CzslError(f"{path} holds no vectors. List the model in episodic_models. {LABEL_VECTORS.remedy}")
-        return cls(**about, **arrays)
+        return cls(**about, state_vectors=arrays["state_vectors"], object_vectors=arrays["object_vectors"])
 
 
 def embed_labels(states: Sequence[str], objects: Sequence[str], settings: EmbedSettings, base: Path) -> LabelVectors:

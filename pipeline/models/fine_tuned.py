@@ -20,7 +20,7 @@ class Backbone(nn.Module):
 
     def __init__(self, network: nn.Module, columns: np.ndarray, learning_rate: float, frozen_statistics: bool) -> None:
         super().__init__()
-        self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.network = network.to(memory_format=torch.channels_last)
         self.register_buffer("columns", torch.from_numpy(columns), persistent=False)
         self._learning_rate, self._frozen_statistics = learning_rate, frozen_statistics
 
@@ -33,7 +33,7 @@ class Backbone(nn.Module):
         return self
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """(images, height, width, 3) to float32 (images, columns). Scoring is in float32 throughout, as `predict` is."""
+        """(images, height, width, 3) to float32 (images, columns). Scoring is all in float32, as `predict` is."""
         if not self.training:
             return self.network(pixels)[:, self.columns]
         with mixed_precision(pixels.device):

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize
 
 from pipeline.models.episodic import CentredModel, EpisodicProblem, Vocabulary
 from pipeline.models.graph import GraphNetwork, Nodes
@@ -34,10 +35,16 @@ class MetaCgl(CentredModel):
         self.mixup_alpha = options.mixup_alpha if options.mixup else None
         self.bilevel = options.bilevel
         self._label_scale = options.label_scale
+        self._pair_length = options.pair_length
 
     def nodes(self, vocabulary: Vocabulary) -> Nodes:
-        """The GCN over label vectors that are centred within the episode, since only their differences matter."""
-        return self.graph(Nodes.of(*(self._label_scale * (labels - labels.mean(0)) for labels in vocabulary)))
+        """The GCN over label vectors that are centred within the episode, since only their differences matter.
+
+        The pair embeddings are centred too, and given one length. The GCN amplifies the labels that it was trained on,
+        and the inner step would otherwise be too short for new ones.
+        """
+        nodes = self.graph(Nodes.of(*(self._label_scale * (labels - labels.mean(0)) for labels in vocabulary)))
+        return nodes._replace(pairs=self._pair_length * normalize(nodes.pairs - nodes.pairs.mean((0, 1)), dim=2))
 
     def correlation_map(self, features: Tensor, nodes: Nodes) -> Tensor:
         """m′ = σ(M¹([GAP(F); v_p¹]) + M²([GAP(F); v_p²])) for each candidate. (images, states, objects, channels)."""
@@ -49,6 +56,6 @@ class MetaCgl(CentredModel):
         features, nodes = self.centred(features), self.nodes(vocabulary)
         templates = nodes.pairs.flatten(0, 1) @ self.embedding.weight
         if not self.maps:
-            return features @ templates.T
+            return features @ templates.T / 2  # σ(0): what an untrained map does
         weighted = self.correlation_map(features, nodes).flatten(1, 2) * templates
         return (weighted @ features[:, :, None]).squeeze(2)

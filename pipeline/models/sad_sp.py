@@ -129,7 +129,7 @@ class SadSp(ProductModel):
 
     def steps(self) -> list[Step]:
         """First the denoisers and discriminators, then everything else."""
-        adversaries, others = [], []
+        adversaries, others = list[nn.Parameter](), list[nn.Parameter]()
         for name, parameter in self.named_parameters():
             is_adversary = name.split(".")[1] in ("denoiser", "discriminator")
             (adversaries if is_adversary else others).append(parameter)

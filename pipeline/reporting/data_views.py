@@ -17,7 +17,7 @@ LISTED_CASES = 20
 
 def audit_text(name: str, manifest: Manifest, audit: Audit, full_list: Path) -> str:
     """`full_list` is where the cases that are not shown can be read."""
-    lines = [f"{name}: {summary(manifest)} Read as {audit.layout}.", *audit.notes]
+    lines = [f"{name}: {summary(manifest)} Source: {audit.layout}.", *audit.notes]
     for title, counts in (("split", audit.splits), ("episodic split", audit.episodic_splits)):
         lines += ["", *_aligned(title, counts)] if counts else []
     lines += ["", *_text_map(manifest)]
@@ -28,7 +28,7 @@ def audit_text(name: str, manifest: Manifest, audit: Audit, full_list: Path) -> 
 
 
 def audit_markdown(manifest: Manifest, audit: Audit) -> list[str]:
-    parts = [markdown(" ".join([summary(manifest), f"Read as {audit.layout}.", *audit.notes]))]
+    parts = [markdown(" ".join([summary(manifest), f"Source: {audit.layout}.", *audit.notes]))]
     if audit.splits:
         rows = [{"split": split} | counts for split, counts in audit.splits.items()]
         parts.append(Table("", "", tuple(rows[0]), (), rows).markdown())

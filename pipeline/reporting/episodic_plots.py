@@ -29,13 +29,13 @@ def plot_errors(path: Path, dataset: str, errors: Table) -> None:
 
 
 def plot_meta_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:
-    curves = [(run, *key.split(", K = "), curve) for run in runs for key, curve in run.curves.items()]
-    all_shots = sorted({shots for _, _, shots, _ in curves}, key=int)
+    curves = [(run, key.split(", K = "), curve) for run in runs for key, curve in run.curves.items()]
+    all_shots = sorted({shots for _, (_, shots), _ in curves}, key=int)
     with canvas(path, f"{dataset}: meta-training", len(all_shots), size=(4.6, 3.9)) as panels:
         for axes, wanted in zip(panels, all_shots, strict=True):
             series = [
                 (variant_title(run_title(run), variant), curve["episode"], curve["val/HM"])
-                for run, variant, shots, curve in curves
+                for run, (variant, shots), curve in curves
                 if shots == wanted
             ]
             draw_series(axes, series)

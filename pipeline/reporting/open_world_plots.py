@@ -51,7 +51,7 @@ def plot_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:
             losses = {key.removeprefix("loss/"): x for key, x in firsts[name].items() if key.startswith("loss/")}
             draw_series(axes, [(key, firsts[name]["epoch"], values) for key, values in losses.items()])
             axes.set_title(f"{name}: losses")
-            axes.set_yscale("symlog", linthresh=0.1)
+            axes.set_ylim(bottom=0)
         for axes in panels[: 1 + len(names)]:
             axes.set_xlabel("epoch")
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -35,9 +35,8 @@ def results_csv(frame: pd.DataFrame) -> str:
 def published_frame(table: str, datasets: Iterable[str]) -> pd.DataFrame:
     """What a paper printed in that table for those datasets. The `title` column holds the model's name."""
     frame = pd.read_csv(Path(__file__).with_name("published.csv"), dtype={"shots": "Int64"})
-    return where(frame.fillna({"mode": "not stated"}), table=table, dataset=list(datasets)).assign(
-        title=frame["model"], seed=pd.NA
-    )
+    frame = frame.fillna({"mode": "not stated"}).assign(title=frame["model"], seed=pd.NA)
+    return where(frame, table=table, dataset=list(datasets))
 
 
 def where(frame: pd.DataFrame, **wanted: Any) -> pd.DataFrame:

@@ -73,7 +73,7 @@ def _front_page(
         yield papers["sad-sp"]["table1"].section()
         for report in reports:
             if report.curves("seen-unseen"):
-                yield f"![Seen against unseen accuracy on {markdown(report.name)}](datasets/{report.name}/seen-unseen.png)"
+                yield f"![Seen against unseen accuracy](datasets/{report.name}/seen-unseen.png)"
     if papers["metacgl"]["table2"].rows:
         yield from (papers["metacgl"]["table2"].section(), episodic_tables.NOT_COMPARABLE)
     yield "## All tables"

@@ -23,9 +23,9 @@ class EpisodeSettings(Settings):
 
 
 class MetaSchedule(Settings):
-    episodes: Count = 4000
-    validate_every: Count = 500
-    learning_rate: Positive = 1e-3
+    episodes: Count = 2000
+    validate_every: Count = 250
+    learning_rate: Positive = 3e-4
     weight_decay: NonNegative = 0.0
     inner_step: Positive = 0.2
     second_order: bool = True
@@ -44,6 +44,7 @@ class MetaCglOptions(Settings):
     hidden_width: Count = 128
     map_width: Count = 32
     label_scale: Positive = 4.0
+    pair_length: Positive = 2.0
     mixup_alpha: Positive = 1.0
     graph: bool = True
     correlation_map: bool = True

@@ -37,7 +37,8 @@ class Audit:
     def read(cls, path: Path) -> "Audit":
         content = AUDIT.read_json(path)
         with AUDIT.reading(path):
-            return cls(**content | {"findings": [Finding(*finding) for finding in content["findings"]]})
+            findings = [Finding(*finding) for finding in content.pop("findings")]
+            return cls(**content, findings=findings)
 
 
 def audit_manifest(

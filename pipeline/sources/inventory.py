@@ -29,7 +29,7 @@ def take_inventory(paths: Iterable[str], memo: Path) -> Inventory:
         known = INVENTORY.read_json(memo)["files"]
     stamps = {path: _stamp(path) for path in paths}
     files = {path: known[path] for path, stamp in stamps.items() if path in known and known[path][0] == stamp}
-    problems = {}
+    problems: dict[str, str] = {}
     if new := [path for path in stamps if path not in files]:
         with progress_bar("check images", len(new), "image") as bar:
             for found in ordered_map(_inspect, batched(new, 32), usable_cores()):

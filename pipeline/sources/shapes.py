@@ -47,7 +47,7 @@ def is_feasible(state: str, name: str, seed: int) -> bool:
 
 def render_shapes(folder: Path, settings: ShapesSettings) -> Listing:
     """Draw the pictures into `folder`, unless they are there already. The open-world split is left to be drawn."""
-    listing = Listing(folder, "rendered from a seed")
+    listing = Listing(folder, "pictures rendered from a seed")
     for state_at, state in enumerate(STATES):
         for object_at, name in enumerate(OBJECTS):
             splits = {EPISODIC_DEAL[at % len(EPISODIC_DEAL)] for at in (state_at, object_at)}

@@ -87,7 +87,7 @@ def _hold_out(sizes: dict[Pair, int], count: int, seed: int) -> list[Pair]:
     for pair, size in sizes.items():
         totals.update(dict.fromkeys(enumerate(pair), size))
     order = sorted(sizes, key=lambda pair: derived_seed(seed, pair))
-    left, chosen = totals.copy(), {}
+    left, chosen = totals.copy(), dict[Pair, bool]()
     for kept_share, enough in ((0.5, count), (0.0, min(2, count))):
         for pair in order:
             can_go = all(left[key] - sizes[pair] >= max(1, kept_share * totals[key]) for key in enumerate(pair))

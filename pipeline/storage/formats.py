@@ -38,9 +38,10 @@ class Format:
         """Turn whatever goes wrong while parsing `path` into one clear message."""
         if not path.exists():
             raise CzslError(f"{path} does not exist. {self.remedy}")
+        damage: tuple[type[Exception], ...] = (OSError, ValueError, KeyError, TypeError, EOFError, *library_errors)
         try:
             yield
-        except (OSError, ValueError, KeyError, TypeError, EOFError, *library_errors) as error:
+        except damage as error:
             raise self.damaged(path, first_line(error)) from error
 
     def write_json(self, path: Path, content: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from pipeline.training.inference import finite_array
 
 
 class FewShotTagger:
-    """The candidates are every state × every object of the support set. `model` reads `columns` of the encoder's output."""
+    """Its candidates are the support set's states × objects. `model` reads `columns` of the encoder's output."""
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from pipeline.datasets.manifest import Manifest
 from pipeline.evaluation.blend import PAPER_BLEND
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.space import PairSpace
-from pipeline.models.base import Batch, Model
+from pipeline.models.base import Batch, Losses, Model
 from pipeline.models.fine_tuned import FineTuned
 from pipeline.progress import progress_bar
 from pipeline.settings.training import Schedule
@@ -72,7 +72,7 @@ def train_batch(
 
     In a team, `batch` is this process's part of the batch, and `share` its size as a share of the whole.
     """
-    terms = {}
+    terms: Losses = {}
     for optimiser, losses in zip(optimisers, model.losses(batch), strict=True):
         own = [parameter for parameter in parameters_of(optimiser) if parameter.requires_grad]
         (share * torch.stack(list(losses.values())).sum()).backward(inputs=own)

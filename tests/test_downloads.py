@@ -1,0 +1,212 @@
+"""The public benchmarks, from a loopback server. Every address is replaced, so no real host is contacted."""
+
+import io
+import os
+import shutil
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from mirror import IMAGELESS, IMAGES, LISTS, rl_czsl, standard, tarred, within, write_files, zipped
+from pipeline.datasets.manifest import read_manifest
+from pipeline.downloads import shelf, transfer
+from pipeline.errors import CzslError
+from pipeline.evaluation.space import PairSpace
+from pipeline.settings.data import DownloadSettings
+from pipeline.sources import benchmarks
+from toys import czsl, error_of, set_params
+
+BIG = zipped({"big.bin": np.random.default_rng(0).bytes(600_000)})
+HTML = b"\n<!DOCTYPE html><html>Quota exceeded</html>"
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    monkeypatch.setattr(transfer, "time", SimpleNamespace(sleep=(waits := []).append))
+    return waits
+
+
+@pytest.fixture
+def served(workspace, mirror, waits):
+    set_params(workspace, download={"addresses": mirror.addresses()})
+    return mirror
+
+
+@pytest.fixture
+def fetch(tmp_path, mirror, waits):
+    def fetch(*names, **settings):
+        own = shelf.Shelf(tmp_path / "shelf", DownloadSettings(**settings), tmp_path)
+        return own.file("big.zip", [f"{mirror.url}/{name}" for name in names]).read_bytes()
+
+    mirror.files |= {"big": BIG, "page": HTML, "cut": BIG[:-30], "empty": b""}
+    return fetch
+
+
+def download(dataset):
+    message = czsl("download", "--dataset", dataset).stderr
+    return read_manifest(Path(f"data/raw/{dataset}/manifest.csv")), message
+
+
+@pytest.mark.parametrize("dataset", ["mit", "zappos", "cgqa"])
+def test_a_standard_benchmark_is_read_with_its_oddities_and_fetched_once(served, dataset):
+    manifest, message = download(dataset)
+    assert Counter(row.split for row in manifest.rows) == IMAGES
+    assert manifest.states == ["Faux.Leather", "green", "red"]
+    assert not any(row.episodic_split for row in manifest.rows)
+    assert list(manifest.imageless) == [(*IMAGELESS, "test")]
+    assert len(PairSpace.of(manifest, "closed-world").unseen) == 2
+    assert "Counts that differ from the published ones" in message
+    assert ("lost.jpg: missing" in message) == (dataset == "zappos")
+    served.requests.clear()
+    assert (download(dataset)[0], served.requests) == (manifest, [])
+
+
+@pytest.mark.parametrize("dataset", ["rl-attr", "rl-act"])
+def test_extract_works_from_nothing_on_an_episodic_benchmark(served, dataset):
+    czsl("extract", "--dataset", dataset)
+    manifest = read_manifest(Path(f"data/raw/{dataset}/manifest.csv"))
+    assert Counter((row.split, row.episodic_split) for row in manifest.rows) == {("", name): 16 for name in IMAGES}
+    assert Path(f"data/features/{dataset}.h5").exists()
+
+
+def test_matching_counts_are_not_reported(served, monkeypatch):
+    monkeypatch.setitem(benchmarks.PUBLISHED_COUNTS, "mit", (3, 3, 6, None, None, 12, 4, 4))
+    assert "Counts that differ" not in download("mit")[1]
+    monkeypatch.setitem(benchmarks.PUBLISHED_COUNTS, "mit", (3, 3, 6, None, None, 12, 4, 5))
+    assert "test images: 4 here, 5 published" in download("mit")[1]
+
+
+def test_the_second_source_has_no_top_folder_and_workspaces_share_downloads(served, workspace, tmp_path):
+    addresses = {"cgqa": [f"{served.url}/dead", f"{served.url}/cgqa-updated.zip"]}
+    set_params(workspace, download={"folder": str(tmp_path / "shared"), "addresses": addresses})
+    first = download("cgqa")[0]
+    shutil.rmtree(workspace / "data")
+    served.files.clear()
+    assert download("cgqa")[0] == first
+
+
+@pytest.mark.parametrize("form", ["archive in place", "archive elsewhere", "prepared in place", "prepared elsewhere"])
+def test_what_the_user_already_has_is_used(served, workspace, form):
+    images, splits = standard("cgqa")
+    place = workspace / ("data/downloads" if "in place" in form else "mine")
+    write_files(place, {"cgqa.zip": served.files["cgqa.zip"]} if "archive" in form else within("cgqa", images | splits))
+    if "elsewhere" in form:
+        set_params(workspace, download={"addresses": {"cgqa": ["mine/cgqa.zip" if "archive" in form else "mine/cgqa"]}})
+    assert (len(download("cgqa")[0].rows), served.requests) == (20, [])
+
+
+def test_missing_split_files_and_too_many_missing_images_are_named(served, workspace):
+    set_params(workspace, download={"missing_images": 0})
+    assert "raise download.missing_images" in error_of("download", "--dataset", "zappos")
+    next(workspace.rglob("mit-states/*/val_pairs.txt")).unlink()
+    assert "val_pairs.txt is missing" in error_of("download", "--dataset", "mit")
+
+
+def test_a_drive_folder_is_listed_and_its_files_fetched_by_id(served, workspace, monkeypatch):
+    listed = [SimpleNamespace(id=name, path=name.removeprefix("rl/")) for name in served.files]
+    monkeypatch.setattr("gdown.download_folder", lambda **_: listed)
+    monkeypatch.setattr(shelf, "DRIVE_FOLDER", f"{served.url}/folders/")
+    monkeypatch.setattr(shelf, "DRIVE_FILE", f"{served.url}/")
+    set_params(workspace, download={"addresses": {"rl_czsl": [f"{served.url}/folders/id"]}})
+    assert len(download("rl-act")[0].rows) == 48
+    listed.clear()
+    assert "data/downloads/attr_obj/train_cgqa_labels.json" in error_of("download", "--dataset", "rl-attr")
+
+
+def test_add_reads_both_benchmark_layouts_and_draws_what_they_lack(workspace, tmp_path):
+    images, splits = standard("cgqa")
+    czsl("add", "one", write_files(tmp_path / "one", images | splits))
+    folder = write_files(tmp_path / "two", rl_czsl(("train", "val", "test")))
+    czsl("add", "two", folder)
+    assert Counter(row.split for row in download("one")[0].rows) == IMAGES
+    assert {row.split for row in download("two")[0].rows} == set(IMAGES)
+    assert len(list(folder.iterdir())) == 6
+    (folder / "val_data.hdf5").write_bytes(HTML)
+    assert "val_data.hdf5 is not a whole HDF5" in error_of("download", "--dataset", "two")
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+@pytest.mark.parametrize("zip_format", [True, False])
+def test_nothing_in_the_metadata_is_run(workspace, tmp_path, zip_format):
+    torch.save([Trap()], trap := io.BytesIO(), _use_new_zipfile_serialization=zip_format)
+    images, splits = standard("cgqa")
+    folder = write_files(tmp_path / "x", images | splits | {f"metadata_{LISTS}.t7": trap.getvalue()})
+    assert "never run" in error_of("add", "x", folder)
+    assert not (workspace / "sprung").exists()
+
+
+@pytest.mark.parametrize("then", [None, "no ranges"])
+def test_a_broken_transfer_resumes(fetch, mirror, then):
+    mirror.faults["big"] = ["break", then]
+    assert fetch("big") == BIG
+    assert int(mirror.requests[1][1][6:-1]) > len(BIG) / 3
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_later_run_resumes_unless_the_file_has_changed(fetch, mirror, changed):
+    mirror.faults["big"] = ["break"]
+    with pytest.raises(CzslError, match="broke off"):
+        fetch("big", retries=0)
+    if changed:
+        mirror.files["big"] = zipped({"big.bin": bytes(600_000)})
+    assert fetch("big") == mirror.files["big"]
+    assert mirror.requests[-1][1] is not None
+
+
+def test_retries_respect_retry_after_and_are_bounded(fetch, mirror, waits):
+    mirror.faults["page"] = [(503, {})] * 99
+    mirror.faults["cut"] = [(429, {"Retry-After": "86400"})]
+    mirror.faults["big"] = [(429, {"Retry-After": "17"}), (503, {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"})]
+    assert fetch("page", "cut", "big", retries=3) == BIG
+    assert waits == [1, 2, 4, 17, 0]
+
+
+def test_when_every_source_fails_the_message_says_why_and_which_file_to_put_where(fetch, tmp_path):
+    with pytest.raises(CzslError) as caught:
+        fetch("dead", "page", "cut", "empty")
+    for part in ("dead: HTTP 404", "page: it is a web page", "cut: it is cut", "empty: it is cut"):
+        assert part in str(caught.value)
+    assert f"put it at {tmp_path / 'shelf/big.zip'}" in str(caught.value)
+    assert not (tmp_path / "shelf/big.zip").exists()
+    (tmp_path / "shelf/big.zip").write_bytes(HTML)
+    with pytest.raises(CzslError, match=r"big\.zip cannot be used: it is a web page"):
+        fetch("big")
+
+
+def test_a_source_is_held_to_its_first_checksum(fetch, mirror, tmp_path):
+    fetch("big")
+    (tmp_path / "shelf/big.zip").unlink()
+    mirror.files["big"] = zipped({"other": b"x"})
+    with pytest.raises(CzslError, match="checksum differs"):
+        fetch("big")
+
+
+def test_free_space_is_checked_first(fetch, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=10))
+    with pytest.raises(CzslError, match=r"needs \d+ MB.*download\.folder"):
+        fetch("big")
+
+
+@pytest.mark.parametrize("pack", [zipped, tarred])
+@pytest.mark.parametrize("name", ["../out", "a/../../out", "..\\out", "{root}/out"])
+def test_unpacking_cannot_write_outside_its_folder(tmp_path, pack, name):
+    (tmp_path / "x").write_bytes(pack({"fine": b"1", name.format(root=tmp_path): b"2"}))
+    with pytest.raises(CzslError, match="outside its folder"):
+        shelf.unpack(tmp_path / "x", tmp_path / "folder")
+    assert [path.name for path in tmp_path.iterdir()] == ["x"]
+
+
+def test_unpacking_makes_no_links_and_a_cut_tar_is_a_flaw(tmp_path):
+    (tmp_path / "x").write_bytes(content := tarred({"link": str(tmp_path), "link/out": b"2"}))
+    shelf.unpack(tmp_path / "x", tmp_path / "folder")
+    assert not (tmp_path / "out").exists()
+    (tmp_path / "x").write_bytes(content[:-6])
+    assert "cut" in shelf.flaw(tmp_path / "x", "x.tar.gz")

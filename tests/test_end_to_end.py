@@ -1,0 +1,118 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+
+from pipeline.features.backbone import Conv4
+from pipeline.models.episodic import EpisodicProblem, Vocabulary
+from pipeline.models.fine_tuned import Backbone, FineTunedEpisodic
+from pipeline.models.metacgl import MetaCgl
+from pipeline.settings.data import BENCHMARKS
+from pipeline.settings.episodic import MetaCglOptions, MetaSchedule
+from pipeline.settings.training import Schedule
+from pipeline.training import loop, progress
+from pipeline.training.adaptation import Labelled, adapt, logits_with
+from pipeline.training.building import build_model
+from pipeline.training.checkpoint import read_card, read_checkpoint
+from pipeline.training.image_source import augmented
+from toys import czsl, read_table, run_stages, set_params, shrink
+
+RUN = ["--dataset", "toy", "--model", "sad-sp", "--mode", "end-to-end", "--seed", 0]
+CHECKPOINT = Path("data/models/toy/open-world/sad-sp-end-to-end-seed0/weights.safetensors")
+
+
+def test_augmentation_crops_and_flips_and_keeps_colours():
+    image = Image.new("RGB", (60, 40), (200, 30, 90))
+    image.paste((10, 10, 10), (0, 0, 30, 40))
+    crops = [augmented(image, 16, 0.7, np.random.default_rng(seed)) for seed in range(40)]
+    assert {tuple(crop[8, 0]) for crop in crops} == {(200, 30, 90), (10, 10, 10)}
+    assert len({int((crop[8, :, 0] > 100).sum()) for crop in crops}) > 4
+
+
+def test_fine_tuning_trains_the_backbone_with_its_own_rate_and_predict_agrees_with_the_report(finished, weights):
+    set_params(finished, modes=["ff", "end-to-end"], models=["sad-sp"], episodic_models=[], seeds=[0])
+    set_params(finished, end_to_end={"backbone_learning_rate": 1e-4})
+    run_stages("toy")
+    (card, tuned), start = read_checkpoint(CHECKPOINT), load_file(weights)
+    assert 0 < np.abs(tuned["backbone.network.conv1.weight"] - start["conv1.weight"].numpy()).max() < 1e-3
+    assert (tuned["backbone.network.bn1.running_mean"] == start["bn1.running_mean"].numpy()).all()
+    optimisers = loop.make_optimisers(build_model(card), Schedule(**card.schedule))
+    assert [[group["lr"] for group in x.param_groups] for x in optimisers] == [[2e-4], [5e-3, 1e-4]]
+    assert list(read_table(finished / "reports/sad-sp/table1.csv")["mode"]) == ["ff", "end-to-end"]
+    czsl("export", *RUN, "model")
+    test = read_table(finished / "data/raw/toy/manifest.csv").query("split == 'test'")
+    tags = read_table(czsl("predict", "--from", "model", *test["image"]).stdout)
+    stated = read_table(finished / "reports/results.csv").query(
+        "mode == 'end-to-end' and task == 'open-world' and variant == 'full' and split == 'test'"
+        " and metric == 'accuracy@val-bias'"
+    )
+    right = (tags[["state", "object"]].values == test[["state", "object"]].values).all(axis=1)
+    assert 100 * right.mean() == pytest.approx(stated["value"].item(), abs=1e-3)
+
+
+def test_fine_tuning_resumes_exactly(finished, monkeypatch):
+    set_params(finished, end_to_end={"epochs": 2, "batch_size": 64, "batch_norm": "train", "warm_start": False})
+    czsl("train", *RUN)
+    unbroken = CHECKPOINT.read_bytes()
+    for made in (finished / ".scratch/made").iterdir():
+        made.unlink()
+    monkeypatch.setattr(progress, "SAVE_SECONDS", 0)
+    with monkeypatch.context() as patch:
+        save = progress.Progress._save
+
+        def save_and_stop(*given):
+            save(*given)
+            raise KeyboardInterrupt
+
+        patch.setattr(progress.Progress, "_save", save_and_stop)
+        czsl("train", *RUN, fails=True)
+    (state,) = (finished / ".scratch/made").glob("*.resume")
+    assert "Resuming after round 1" in czsl("train", *RUN).stderr
+    assert CHECKPOINT.read_bytes() == unbroken
+    assert not state.exists()
+
+
+def test_episodes_train_through_a_pretrained_backbone_and_adapt_uses_it(finished, photos, weights):
+    set_params(finished, episodes={"shots": [1]}, train_episodic={"episodes": 2})
+    run = ["--dataset", "toy", "--model", "metacgl", "--mode", "end-to-end", "--seed", 0]
+    czsl("train", *run)
+    czsl("infer", *run)
+    _, tuned = read_checkpoint(finished / "data/models/toy/episodic/metacgl-end-to-end-seed0/full-k1.safetensors")
+    assert (tuned["backbone.network.conv1.weight"] != load_file(weights)["conv1.weight"].numpy()).any()
+    assert len(read_table(czsl("adapt", *run, "--support", photos, photos.parent / "images/000.png").stdout)) == 1
+
+
+@pytest.mark.parametrize("adapt_backbone", [False, True])
+def test_no_statistics_pass_between_queries_through_the_backbone(adapt_backbone):
+    torch.manual_seed(0)
+    head = MetaCgl(EpisodicProblem(64, 6), MetaCglOptions(width=8))
+    model = FineTunedEpisodic(Backbone(Conv4(), np.arange(64), 0.1, True), head, adapt_backbone).train()
+    pixels, vocabulary = torch.randint(256, (8, 16, 16, 3), dtype=torch.uint8), Vocabulary(*torch.randn(2, 2, 6))
+    adapted = adapt(model, Labelled(pixels[:4], torch.arange(4)), vocabulary, MetaSchedule(), True)
+    assert any(name.startswith("backbone") for name in adapted) == adapt_backbone
+    together, alone = (logits_with(model, adapted, x, vocabulary)[0] for x in (pixels[4:], pixels[4:5]))
+    torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)
+
+
+def test_the_paper_preset_makes_both_papers_tables_in_both_modes(tmp_path, monkeypatch, mirror, weights):
+    czsl("init", tmp_path / "paper", "--preset", "paper")
+    monkeypatch.chdir(root := tmp_path / "paper")
+    shrink(root, weights, download={"addresses": mirror.addresses()}, models=["sad-sp"], episodic_models=["metacgl"])
+    set_params(root, train={"epochs": 1}, train_episodic={"episodes": 1}, episodes={"shots": [1]})
+    run_stages(*BENCHMARKS)
+    for paper, datasets, numbers in (("sad-sp", BENCHMARKS[:3], "1234"), ("metacgl", BENCHMARKS[3:], "234")):
+        for number in numbers:
+            table = read_table(root / f"reports/{paper}/table{number}.csv")
+            measured = table.query("source == 'measured'")
+            assert set(map(tuple, measured[["dataset", "mode"]].values)) == {
+                (dataset, mode) for dataset in datasets for mode in ("ff", "end-to-end")
+            }
+            assert set(table.query("source == 'published'")["dataset"]) == set(datasets)
+    published = read_table(root / "reports/sad-sp/table1.csv").query("source == 'published' and model == 'SAD-SP'")
+    assert published.query("mode == 'end-to-end'")[["HM", "AUC"]].values.tolist() == [[7.8, 1.4], [44, 28.4], [5.9, 1.002]]
+    assert set(read_table(root / "reports/results.csv")["model"]) == {"sad-sp", "metacgl"}
+    card = read_card(root / "data/models/rl-act/episodic/metacgl-end-to-end-seed0/full-k1.safetensors")
+    assert card.recipe.backbone == "conv4"

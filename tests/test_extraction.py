@@ -1,0 +1,149 @@
+import os
+import re
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from torchvision import models, transforms
+
+from pipeline.datasets.manifest import read_manifest
+from pipeline.features import encoder, extraction
+from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD, load_resnet18
+from pipeline.features.cache import STAGES
+from toys import PATTERNS, czsl, error_of, make_photos, picture, set_params
+
+
+@pytest.fixture
+def table(workspace, tmp_path):
+    table = make_photos(tmp_path / "photos", 3, ("red", "green"), PATTERNS[:2])
+    czsl("add", "toy", table)
+    return table
+
+
+def extract():
+    """How many pictures were encoded, and the features."""
+    message = czsl("extract", "--dataset", "toy").stderr
+    with h5py.File("data/features/toy.h5") as file:
+        return int(re.search(r"(\d+) of \d+ images to extract", message)[1]), file["features"][:]
+
+
+def test_the_cache_holds_what_torchvision_computes_at_each_stage(workspace, table, weights):
+    set_params(workspace, extract={"resize": 64, "crop": 56})
+    extract()
+    network, expected = models.resnet18().eval(), []
+    network.load_state_dict(load_file(weights))
+    for layer in (network.layer1, network.layer2, network.layer3, network.layer4):
+        layer.register_forward_hook(lambda _, __, maps: expected.append(maps.mean((2, 3)).detach()))
+    steps = [transforms.Resize(64), transforms.CenterCrop(56), transforms.ToTensor()]
+    transform = transforms.Compose([*steps, transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)])
+    images = [row.image for row in read_manifest(workspace / "data/raw/toy/manifest.csv").rows]
+    network(torch.stack([transform(Image.open(image)) for image in images]))
+    with h5py.File("data/features/toy.h5") as file:
+        assert list(file["images"].asstr()) == images
+        assert {"backbone", "weights_sha256", "transform", "precision", "format_version"} <= set(file.attrs)
+        for stage, maps in zip(STAGES, expected, strict=True):
+            np.testing.assert_allclose(file[stage][:], maps, atol=1e-3)
+
+
+def test_only_new_pictures_are_extracted(table):
+    count, before = extract()
+    assert (count, extract()[0]) == (12, 0)
+    replaced = table.parent / "images/003.png"
+    status = replaced.stat()
+    picture("teal", "box", 0).save(replaced)
+    os.utime(replaced, ns=(status.st_atime_ns, status.st_mtime_ns))
+    table.write_text(table.read_text().replace("000.png,red", "000.png,green") + "images/new.png,red,left\n")
+    picture("pink", "top", 0).save(table.parent / "images/new.png")
+    count, after = extract()
+    assert count == 2
+    assert np.flatnonzero((after[:12] != before).any(axis=1)).tolist() == [3]
+
+
+def test_other_weights_or_another_transform_make_the_cache_invalid(workspace, table, weights):
+    first = extract()[1]
+    set_params(workspace, extract={"weights": str(shutil.copy(weights, workspace / "own.safetensors"))})
+    assert extract()[0] == 0
+    save_file({name: x * 1.01 if "conv" in name else x for name, x in load_file(weights).items()}, "own.safetensors")
+    count, second = extract()
+    set_params(workspace, extract={"resize": 40})
+    assert (count, extract()[0]) == (12, 12)
+    assert not np.allclose(first, second)
+
+
+def test_a_broken_off_run_leaves_no_cache_and_resumes(workspace, table, monkeypatch):
+    encode = encoder.Encoder.encode
+
+    def break_off(self, paths):
+        yield from list(encode(self, paths))[:2]
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(encoder, "CPU_BATCH_PIXELS", 4 * 32 * 32)
+        patch.setattr(extraction, "SHARD_ROWS", 4)
+        patch.setattr(encoder.Encoder, "encode", break_off)
+        czsl("extract", "--dataset", "toy", fails=True)
+    assert not (workspace / "data/features/toy.h5").exists()
+    shard = next((workspace / ".scratch/features").rglob("*.npz"))
+    shard.write_bytes(shard.read_bytes()[:2000] + bytes(50) + shard.read_bytes()[2050:])
+    count, resumed = extract()
+    assert count == 8  # four were never done, and four were in the damaged shard
+    shutil.rmtree(workspace / ".scratch")
+    np.testing.assert_allclose(resumed, extract()[1], atol=1e-5)
+
+
+def test_an_image_that_changes_after_the_manifest_is_not_stored_under_its_old_hash(table, monkeypatch):
+    picture("teal", "box", 0).save(table.parent / "images/003.png")
+    monkeypatch.setenv("DVC_STAGE", "extract")
+    assert "003.png" in error_of("extract", "--dataset", "toy")
+
+
+def test_pytorch_stands_in_for_onnx_runtime_with_the_same_features(weights, monkeypatch, caplog):
+    backbone, pixels = load_resnet18(weights), np.stack([picture("red", pattern, 0) for pattern in PATTERNS])
+    fast = encoder.onnx_network(backbone, 32)(pixels)
+    monkeypatch.setattr(torch.onnx, "export", None)
+    np.testing.assert_allclose(encoder._cpu_network(backbone, 32)(pixels), fast, atol=1e-4)
+    assert "Using PyTorch" in caplog.text
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_same_features(weights):
+    backbone, pixels = load_resnet18(weights), np.stack([picture("red", pattern, 0) for pattern in PATTERNS])
+    on_gpu = encoder.torch_network(backbone, torch.device("cuda"))(pixels)
+    np.testing.assert_allclose(on_gpu, encoder.onnx_network(backbone, 32)(pixels), atol=1e-3)
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "cause"),
+    [
+        ("nobody/nothing", None, "set extract.weights"),
+        ("missing.pth", None, "does not exist"),
+        ("cut.safetensors", lambda path, good: path.write_bytes(good.read_bytes()[:9999]), "is cut"),
+        ("trap.pth", lambda path, _: torch.save({"x": Trap()}, path), "more than plain tensors"),
+        ("other.pth", lambda path, _: torch.save({"x": torch.ones(1)}, path), "not a ResNet18"),
+    ],
+)
+def test_weights_that_cannot_be_had_are_never_replaced(workspace, table, weights, name, make, cause):
+    if make:
+        make(workspace / name, weights)
+    set_params(workspace, extract={"weights": name})
+    message = error_of("extract", "--dataset", "toy")
+    assert name in message
+    assert cause in message
+    assert not (workspace / "data/features/toy.h5").exists()
+    assert not (workspace / "sprung").exists()
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+def test_torchvisions_own_files_load_in_both_formats(tmp_path, weights, zipped):
+    tensors = {name: x for name, x in load_file(weights).items() if "num_batches" not in name}
+    torch.save(tensors, tmp_path / "x.pth", _use_new_zipfile_serialization=zipped)
+    assert torch.equal(load_resnet18(tmp_path / "x.pth").conv1.weight, tensors["conv1.weight"])

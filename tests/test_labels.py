@@ -1,0 +1,81 @@
+import gzip
+
+import numpy as np
+import pytest
+
+from pipeline.errors import CzslError
+from pipeline.labels.vectors import embed_labels
+from pipeline.labels.words import label_words
+from pipeline.settings.data import EmbedSettings
+
+VECTORS = "Navy 9 9\nnavy 1 0\nblue 0 1\nblue moon 5 5\nhigh_heels 3 4\nParis 0 2\n"
+
+
+@pytest.mark.parametrize(
+    ("label", "words"),
+    [
+        ("Faux.Leather", "faux leather"),
+        ("t-shirt_dress", "t shirt dress"),
+        ("NavyBlue", "navy blue"),
+        ("Café  crème", "café crème"),
+        ("men's", "men's"),
+        ("007", "007"),
+        ("|", "|"),
+    ],
+)
+def test_labels_are_split_into_words(label, words):
+    assert label_words(label) == words.split()
+
+
+def embed(folder, states, text=VECTORS, name="words.txt", **settings):
+    (folder / name).write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
+    return embed_labels(states, ["blue"], EmbedSettings(vectors=name, **settings), folder).state_vectors
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        (VECTORS, "glove.txt"),
+        (f"6 2\n{VECTORS}", "fasttext.vec"),
+        ("\ufeff" + VECTORS.replace("\n", " \r\n"), "windows.txt"),
+        ("".join(f"/c/en/{line}\n" for line in VECTORS.splitlines()), "numberbatch.txt.gz"),
+    ],
+)
+def test_word_vector_files_give_unit_means_and_prefer_whole_phrases(tmp_path, text, name):
+    found = embed(tmp_path, ["Navy Blue", "high.heels", "paris"], text, name)
+    np.testing.assert_allclose(found, [[0.5**0.5] * 2, [0.6, 0.8], [0, 1]], rtol=1e-6)
+
+
+def test_every_missing_word_is_named_and_a_spelling_mends_it(tmp_path):
+    with pytest.raises(CzslError, match=r"words\.txt has no vector for these words: bleu, kurta\..*embed\.spellings"):
+        embed(tmp_path, ["navy bleu", "Kurta"])
+    found = embed(tmp_path, ["navy bleu", "Kurta"], spellings={"bleu": "blue", "kurta": "navy"})
+    np.testing.assert_allclose(found, [[0.5**0.5] * 2, [1, 0]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("blue 0 1\nnavy 1", "line 2"), ("blue 0 1\nnavy x y\n", "line 2"), ("blue 0 1\nnavy 0 0\n", "zeros for navy")],
+)
+def test_a_bad_vector_is_refused(tmp_path, text, cause):
+    with pytest.raises(CzslError, match=cause):
+        embed(tmp_path, ["navy"], text)
+
+
+def test_the_sentence_encoder_averages_tokens_ignores_padding_and_names_unknown_words(tmp_path):
+    import torch
+    from transformers import BertConfig, BertModel, BertTokenizer
+
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "navy", "blue", "red"]
+    config = BertConfig(vocab_size=8, hidden_size=8, num_hidden_layers=1, num_attention_heads=1, intermediate_size=8)
+    model = BertModel(config).eval()
+    model.save_pretrained(tmp_path / "encoder")
+    (tmp_path / "encoder/vocab.txt").write_text("\n".join(tokens))
+    BertTokenizer.from_pretrained(tmp_path / "encoder").save_pretrained(tmp_path / "encoder")
+    found = embed_labels(["Navy_Blue"], ["red"], EmbedSettings(encoder="encoder"), tmp_path)
+    expected = model(torch.tensor([[2, 7, 3]])).last_hidden_state[0].mean(0).detach()
+    np.testing.assert_allclose(found.object_vectors[0], expected / expected.norm(), atol=1e-5)
+    with pytest.raises(CzslError, match="cannot read these words: kurta"):
+        embed_labels(["red kurta"], ["red"], EmbedSettings(encoder="encoder"), tmp_path)
+    with pytest.raises(CzslError, match=r"could not be loaded.*embed\.vectors"):
+        embed_labels(["red"], ["red"], EmbedSettings(encoder="nobody/nothing"), tmp_path)

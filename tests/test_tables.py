@@ -1,0 +1,184 @@
+"""Label tables as people save them, and folders as people name them."""
+
+import io
+import unicodedata
+
+import openpyxl
+import pytest
+
+from pipeline.errors import CzslError
+from pipeline.settings.data import Columns
+from pipeline.sources import cells, listing
+from pipeline.sources.layouts import read_layout
+
+ROWS = [
+    ("images/a.jpg", "Navy Blue", "café", "train"),
+    ("images/b.jpg", "None", "007", "val"),
+    ("images/c.jpg", "null", "NA", "test"),
+    ("images/d.jpg", "Navy Blue", "café", "train"),
+    ("images/e.jpg", "Navy Blue", "café", "test"),
+]
+CLEAN = "image,state,object,split\n" + "".join(f"{','.join(row)}\n" for row in ROWS)
+BODY = CLEAN.partition("\n")[2]
+
+
+def workbook(rows, first_sheet=None):
+    book = openpyxl.Workbook()
+    sheet = book.active
+    if first_sheet:
+        sheet.append([first_sheet])
+        sheet = book.create_sheet()
+    for row in rows:
+        sheet.append([7 if cell == "007" else cell for cell in row])
+    for cell in sheet["C"]:
+        cell.number_format = "000"
+    book.save(content := io.BytesIO())
+    return content.getvalue()
+
+
+SHEET = [line.split(",") for line in CLEAN.splitlines()]
+FORMS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "a sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "quotes": "\n".join(",".join(f'"{cell}"' for cell in row) for row in SHEET),
+    "a BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "UTF-16 LE without a BOM": CLEAN.encode("utf-16-le"),
+    "UTF-16 BE without a BOM": CLEAN.encode("utf-16-be"),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "decomposed accents": unicodedata.normalize("NFD", CLEAN),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "a title": "Spring catalogue; by colour, type\n\n" + CLEAN,
+    "empty rows": "\n,,,\n" + CLEAN.replace("val\n", "val\n\n , , ,\n") + ",,,\n",
+    "empty columns": "".join(f",{line},,\n" for line in CLEAN.splitlines()),
+    "a repeated header": CLEAN.replace("val\n", "val\nImage,State,Object,Split\n"),
+    "spaces": CLEAN.replace(",", " , ").replace("Navy Blue", "Navy\u00a0 Blue"),
+    "header case": "IMAGE,State,oBject,SPLIT\n" + BODY,
+    "label case": CLEAN.replace("Navy Blue,café", "NAVY BLUE,CAFÉ", 1),
+    "split names": CLEAN.replace("train", "Training").replace("val", "VALIDATION").replace("test", "Test"),
+    "backslashes": CLEAN.replace("images/", ".\\images\\"),
+    "path case": CLEAN.replace("images/", "Images/").replace(".jpg", ".JPG"),
+    "bare file names": CLEAN.replace("images/", ""),
+    "attr and obj": "file,attr,obj,set\n" + BODY,
+    "attribute and category": "path,attribute,category,set\n" + BODY,
+    "colour": "File name,Colour,Article_Type,Split\n" + BODY,
+    "other columns": "".join(f"{n},{line},x\n" for n, line in enumerate(CLEAN.splitlines())),
+    "xlsx": workbook(SHEET),
+    "xlsx with a title": workbook([["Catalogue"], [], *SHEET, []]),
+    "xlsx on a second sheet": workbook(SHEET, first_sheet="Read me"),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    (tmp_path / "images").mkdir()
+    for row in ROWS:
+        (tmp_path / row[0]).touch()
+
+    def read(content, **columns):
+        (tmp_path / "labels.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_layout(tmp_path / "labels.csv", Columns(**columns), tmp_path / "unused")
+
+    return read
+
+
+def plain(found, root):
+    return [(row.image.removeprefix(f"{root}/"), *row[1:4]) for row in found.rows]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_of_a_table_reads_as_the_clean_one(read, tmp_path, form):
+    assert plain(read(FORMS[form]), tmp_path) == ROWS
+
+
+def test_a_folder_with_one_table_is_read_as_that_table(read, tmp_path):
+    read(CLEAN)
+    assert plain(read_layout(tmp_path, Columns(), tmp_path), tmp_path) == ROWS
+
+
+def test_rows_without_a_label_or_an_image_are_listed(read):
+    found = read(CLEAN + "images/x.jpg,,shirt,train\nimages/y.jpg,red\n,red,shirt,train\n")
+    assert len(found.rows) == len(ROWS)
+    assert [finding.items for finding in found.findings] == [["line 7: images/x.jpg", "line 8: images/y.jpg"], ["line 9"]]
+
+
+def test_flags_settle_a_doubt(read):
+    table = "file,colour,material,Art,set\nimages/a.jpg,red,wool,hat,summer\n"
+    with pytest.raises(CzslError, match=r"'colour' or 'material'.*--state-column"):
+        read(table, object="art")
+    assert read(table, state="Material", object="art", split="none").rows[0][1:4] == ("wool", "hat", "")
+
+
+@pytest.mark.parametrize(
+    ("content", "columns", "cause"),
+    [
+        ("", {}, "is empty"),
+        ("image,state,object\n", {}, "no labelled image"),
+        (BODY, {}, "--image-column"),
+        ("image,shade,object\n", {}, r"no state column.*'shade'.*--state-column"),
+        (CLEAN, {"state": "stat"}, r"no column 'stat'.*Did you mean 'state'"),
+        (CLEAN, {"split": "fold"}, "no column 'fold'"),
+        (CLEAN, {"state": "object", "object": "object"}, "two roles"),
+        ("image,state,state,object\n", {}, "Rename all but one"),
+        (CLEAN + "images/a.jpg,red,hat,holdout\n", {}, r"line 7: 'holdout' is no split"),
+        (CLEAN + "images/a.jpg,red, dark,hat,train\n", {}, "line 7: 5 cells"),
+        (CLEAN.replace("None", '"None'), {}, "line 3.*quote"),
+        (workbook(SHEET)[:900], {}, "not a whole .xlsx"),
+        (b"\xd0\xcf\x11\xe0" + bytes(99), {}, "old .xls"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x81" * 9, {}, "not a text table"),
+        (CLEAN + f"images/a.jpg,{'x' * 201},hat,train\n", {}, "limit of 200 characters"),
+    ],
+    ids=range(15),
+)
+def test_a_bad_table_is_named_with_its_cause(read, content, columns, cause):
+    with pytest.raises(CzslError, match=rf"labels\.csv.*{cause}"):
+        read(content, **columns)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit"), [(listing, "MAX_ROWS"), (listing, "MAX_PRIMITIVES"), (cells, "MAX_TABLE_BYTES")]
+)
+def test_a_table_past_a_limit_is_refused(read, monkeypatch, module, limit):
+    monkeypatch.setattr(module, limit, 2)
+    with pytest.raises(CzslError, match="limit"):
+        read(CLEAN)
+
+
+def read_tree(root, *files):
+    for file in files:
+        (root / file).parent.mkdir(parents=True, exist_ok=True)
+        (root / file).touch()
+    return read_layout(root, Columns(), root)
+
+
+@pytest.mark.parametrize(
+    ("folders", "labels"),
+    [
+        (["red_hat", "navy blue_casual shoes"], [("navy blue", "casual shoes", ""), ("red", "hat", "")]),
+        (["red hat", "navy_blue t_shirt"], [("navy_blue", "t_shirt", ""), ("red", "hat", "")]),
+        (["red_hat", "blue cap"], [("blue", "cap", ""), ("red", "hat", "")]),
+        (["navy blue/t_shirt", "red/hat/batch 1"], [("navy blue", "t_shirt", ""), ("red", "hat", "")]),
+        (["images/red_hat"], [("red", "hat", "")]),
+        (["Train/red_hat", "validation/red_cap"], [("red", "hat", "train"), ("red", "cap", "val")]),
+    ],
+)
+def test_folder_names_give_the_labels(tmp_path, folders, labels):
+    litter = [f"{folders[0]}/{name}" for name in (".DS_Store", "._x.JPG", "Thumbs.db", "notes.txt")]
+    found = read_tree(tmp_path, *(f"{folder}/x.JPG" for folder in folders), *litter, "__MACOSX/a_b/x.jpg", "stray.png")
+    assert [row[1:4] for row in found.rows] == labels
+    assert [finding.items for finding in found.findings] == [["stray.png"]]
+
+
+@pytest.mark.parametrize("name", ["navy blue shoes", "hat", "a_b_c", "_hat"])
+def test_an_unclear_folder_name_is_not_guessed(tmp_path, name):
+    with pytest.raises(CzslError, match=f"'{name}'.*one underscore"):
+        read_tree(tmp_path, "red hat/x.jpg", f"{name}/x.jpg")
+
+
+def test_a_link_to_a_folder_above_is_not_followed_for_ever(tmp_path):
+    (tmp_path / "red_hat").mkdir()
+    (tmp_path / "red_hat/up").symlink_to(tmp_path)
+    assert len(read_tree(tmp_path, "red_hat/x.jpg").rows) == 1
