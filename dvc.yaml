@@ -37,7 +37,7 @@ stages:
     params: [embed, episodic_models, overrides]
     deps: [
       "data/raw/${item.dataset}/manifest.csv", data/checks/vectors.json,
-      stages/embed.py, stages/check.py, pipeline/labels, pipeline/features, pipeline/parallel.py,
+      stages/embed.py, stages/check.py, pipeline/labels, pipeline/features, pipeline/devices.py, pipeline/parallel.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - data/features/${item.dataset}.labels.safetensors
@@ -150,7 +150,7 @@ stages:
     deps: [
       data/results,
       stages/report.py, stages/dvc_views.py, pipeline/reporting, pipeline/sources, pipeline/episodes,
-      pipeline/evaluation, pipeline/features, pipeline/training,
+      pipeline/evaluation, pipeline/features, pipeline/training, pipeline/devices.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - reports: {cache: false}

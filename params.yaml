@@ -74,7 +74,7 @@ train:
 end_to_end:
   epochs: 30
   batch_size: 64
-  backbone_learning_rate: 5.0e-6
+  backbone_learning_rate: 1.0e-4
   warm_start: true             # start from the model trained on the cache
   least_crop_area: 0.7
   batch_norm: frozen           # or train; always frozen in episodes

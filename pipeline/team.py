@@ -17,10 +17,21 @@ T = TypeVar("T")
 PATIENCE = timedelta(hours=6)
 
 
+class TeamNeededError(Exception):
+    """There is work to do, and the team's processes have not been started."""
+
+
 @dataclass(frozen=True)
 class Team:
+    """A team that is not `started` lets one process find out whether the work is done already."""
+
     rank: int = 0
     size: int = 1
+    started: bool = True
+
+    def require_started(self) -> None:
+        if not self.started:
+            raise TeamNeededError
 
     @property
     def leads(self) -> bool:
@@ -52,7 +63,7 @@ class Team:
     def leaders_value(self, value: T) -> T:
         """What the leader passed, once it has."""
         box = [value]
-        if self.size > 1:
+        if self.size > 1 and self.started:
             from torch import distributed
 
             distributed.broadcast_object_list(box)
@@ -60,7 +71,7 @@ class Team:
 
     def wait(self) -> None:
         """Until every process is here."""
-        if self.size > 1:
+        if self.size > 1 and self.started:
             from torch import distributed
 
             distributed.barrier()

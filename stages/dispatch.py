@@ -1,15 +1,17 @@
 """Run a DVC stage for the runs that a command line selects. Each stage's module is imported only when it runs."""
 
 import importlib
+import os
 import subprocess
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from pipeline.errors import CzslError
+from pipeline.parallel import usable_cores
 from pipeline.settings.params import END_TO_END
 from pipeline.settings.registry import EPISODIC_MODELS, MODELS, episodic_entry, model_entry
-from pipeline.team import joined_team, under_torchrun
+from pipeline.team import Team, TeamNeededError, joined_team, under_torchrun
 from stages.choose import Wanted
 from stages.workspace.layout import EPISODIC, OPEN_WORLD, Run, Workspace
 
@@ -58,17 +60,29 @@ def _selected(workspace: Workspace, stage: str, wanted: Wanted, task: str | None
 
 
 def _in_team(workspace: Workspace, arguments: list[str], function: Callable[..., None], subject: object) -> None:
-    """Call the stage here, or have `torchrun` start the processes that each call it."""
+    """Call the stage here or, if it has work for a team, have `torchrun` start the processes that each call it."""
     settings = workspace.params.distributed
-    if under_torchrun() or settings.processes * settings.machines == 1:
+    size = settings.processes * settings.machines
+    if under_torchrun() or size == 1:
         with joined_team(workspace.params.device) as team:
             function(workspace, subject, team)
         return
-    meeting = ["--standalone", "--local-addr=127.0.0.1"]
+    try:
+        function(workspace, subject, Team(size=size, started=False))
+    except TeamNeededError:
+        _torchrun(workspace, arguments)
+
+
+def _torchrun(workspace: Workspace, arguments: list[str]) -> None:
+    settings, environment = workspace.params.distributed, dict(os.environ)
     if settings.machines > 1:
         meeting = [f"--nnodes={settings.machines}", "--rdzv-backend=c10d", f"--rdzv-endpoint={settings.rendezvous}"]
+    else:
+        meeting = ["--standalone", "--local-addr=127.0.0.1"]
+        environment.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    environment.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // settings.processes)))
     launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={settings.processes}", *meeting]
-    if subprocess.run([*launcher, "-m", "stages", *arguments], cwd=workspace.root, check=False).returncode:
+    if subprocess.run([*launcher, "-m", "stages", *arguments], cwd=workspace.root, env=environment).returncode:
         raise CzslError(f"`czsl-stage {' '.join(arguments)}` failed under torchrun. The cause is above.")
 
 

@@ -1,8 +1,10 @@
 import os
+import sys
 
 # Before torch is imported. The test files run side by side, and their tensors are tiny.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 os.environ["DVC_NO_ANALYTICS"] = "1"
 
 import logging
@@ -10,12 +12,11 @@ import shutil
 
 import pytest
 import torch
+import toys
 from hypothesis import settings
+from mirror import Mirror, benchmark_files
 from safetensors.torch import save_file
 from torchvision.models import resnet18
-
-import toys
-from mirror import Mirror, benchmark_files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

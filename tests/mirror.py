@@ -13,9 +13,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import h5py
 import numpy as np
 import torch
+from toys import COLOURS, PATTERNS, encoded, picture
 
 from pipeline.sources.benchmarks import RL_CZSL
-from toys import COLOURS, PATTERNS, encoded, picture
 
 LISTS = "compositional-split-natural"
 STATES = dict(zip(("red", "green", "Faux.Leather"), COLOURS, strict=False))
@@ -96,7 +96,9 @@ def standard(dataset):
             record = {"image": f"{state}_{name}/{file}", "attr": state, "obj": name, "set": split}
             place = f"release_dataset/images/{state} {name}/{file}"
             if dataset == "zappos":
-                record["_image"] = f"Boots/Ankle/{('Aquatalia by Marvin K.', 'Crocs&#174;', 'UGG')[len(records) % 3]}/{file}"
+                record["_image"] = (
+                    f"Boots/Ankle/{('Aquatalia by Marvin K.', 'Crocs&#174;', 'UGG')[len(records) % 3]}/{file}"
+                )
                 place = "ut-zap50k-images/" + record["_image"].replace("K./", "K/").replace("&#174;", "®")
             if dataset == "cgqa":
                 record["image"], place = file, f"images/{file}"

@@ -10,15 +10,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-
 from mirror import IMAGELESS, IMAGES, LISTS, rl_czsl, standard, tarred, within, write_files, zipped
+from toys import czsl, error_of, set_params
+
 from pipeline.datasets.manifest import read_manifest
 from pipeline.downloads import shelf, transfer
 from pipeline.errors import CzslError
 from pipeline.evaluation.space import PairSpace
 from pipeline.settings.data import DownloadSettings
 from pipeline.sources import benchmarks
-from toys import czsl, error_of, set_params
 
 BIG = zipped({"big.bin": np.random.default_rng(0).bytes(600_000)})
 HTML = b"\n<!DOCTYPE html><html>Quota exceeded</html>"

@@ -5,6 +5,7 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file
+from toys import czsl, read_table, run_stages, set_params, shrink
 
 from pipeline.features.backbone import Conv4
 from pipeline.models.episodic import EpisodicProblem, Vocabulary
@@ -18,7 +19,6 @@ from pipeline.training.adaptation import Labelled, adapt, logits_with
 from pipeline.training.building import build_model
 from pipeline.training.checkpoint import read_card, read_checkpoint
 from pipeline.training.image_source import augmented
-from toys import czsl, read_table, run_stages, set_params, shrink
 
 RUN = ["--dataset", "toy", "--model", "sad-sp", "--mode", "end-to-end", "--seed", 0]
 CHECKPOINT = Path("data/models/toy/open-world/sad-sp-end-to-end-seed0/weights.safetensors")
@@ -112,7 +112,11 @@ def test_the_paper_preset_makes_both_papers_tables_in_both_modes(tmp_path, monke
             }
             assert set(table.query("source == 'published'")["dataset"]) == set(datasets)
     published = read_table(root / "reports/sad-sp/table1.csv").query("source == 'published' and model == 'SAD-SP'")
-    assert published.query("mode == 'end-to-end'")[["HM", "AUC"]].values.tolist() == [[7.8, 1.4], [44, 28.4], [5.9, 1.002]]
+    assert published.query("mode == 'end-to-end'")[["HM", "AUC"]].values.tolist() == [
+        [7.8, 1.4],
+        [44, 28.4],
+        [5.9, 1.002],
+    ]
     assert set(read_table(root / "reports/results.csv")["model"]) == {"sad-sp", "metacgl"}
     card = read_card(root / "data/models/rl-act/episodic/metacgl-end-to-end-seed0/full-k1.safetensors")
     assert card.recipe.backbone == "conv4"

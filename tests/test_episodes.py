@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from toys import grid_manifest
 
 from pipeline.datasets.manifest import SPLITS, Manifest, Row
 from pipeline.episodes.metrics import OUTCOMES, episode_outcome, summarise
 from pipeline.episodes.sampler import Episode, EpisodeSampler, NoEpisodesError, make_samplers, why_no_episodes
 from pipeline.settings.episodic import EpisodeSettings
 from pipeline.sources.episodic_splits import draw_episodic_split
-from toys import grid_manifest
 
 
 def rows_of(sizes, split=""):
@@ -115,7 +115,10 @@ def test_an_episodes_outcome_by_hand():
     truth, predicted = np.array([0, 3, 1, 1, 2, 2]), np.array([0, 2, 1, 0, 1, 0])
     episode = Episode(np.arange(2), np.arange(2), None, np.array([0, 3]), None, truth)
     expected = {"SA": 0.5, "UA": 0.25, "state SA": 1, "state UA": 0.5, "object SA": 0.5, "object UA": 0.5}
-    assert dict(zip(OUTCOMES, episode_outcome(episode, predicted), strict=True)) == expected | {"U->S": 0.5, "U->U": 0.25}
+    assert dict(zip(OUTCOMES, episode_outcome(episode, predicted), strict=True)) == expected | {
+        "U->S": 0.5,
+        "U->U": 0.25,
+    }
 
 
 def test_hm_is_of_the_two_means_and_its_interval_agrees_with_the_bootstrap():

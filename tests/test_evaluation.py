@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from toys import czsl, error_of
 
 import czsl as api
 from pipeline.errors import CzslError
@@ -15,7 +16,6 @@ from pipeline.evaluation.blend import revised_probability as revised
 from pipeline.evaluation.leaders import Best, Leaders, dense_leaders, product_leaders
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.space import PairSpace
-from toys import czsl, error_of
 
 DATA = Path(__file__).parent / "data"
 EXPECTED = json.loads((DATA / "expected.json").read_text())

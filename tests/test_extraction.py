@@ -9,12 +9,12 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torchvision import models, transforms
+from toys import PATTERNS, czsl, error_of, make_photos, picture, set_params
 
 from pipeline.datasets.manifest import read_manifest
 from pipeline.features import encoder, extraction
 from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD, load_resnet18
 from pipeline.features.cache import STAGES
-from toys import PATTERNS, czsl, error_of, make_photos, picture, set_params
 
 
 @pytest.fixture

@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from torchvision.transforms import CenterCrop, Resize
+from toys import encoded
 
 from pipeline.datasets import images
 from pipeline.datasets.images import BadImageError, centre_crop, decode
-from toys import encoded
 
 ORANGE, WHITE = (230, 120, 20), (255, 255, 255)
 PLAIN = Image.new("RGB", (40, 24), ORANGE)

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from toys import additive_features, grid_manifest
 
 from pipeline.episodes.metrics import summarise
 from pipeline.episodes.sampler import EpisodeSampler
@@ -21,7 +22,6 @@ from pipeline.training.adaptation import Labelled, adapt, inner_step, logits_wit
 from pipeline.training.bilevel import EpisodicData, meta_loss, meta_train, run_episodes
 from pipeline.training.mixup import Mix
 from pipeline.training.sources import CachedSource
-from toys import additive_features, grid_manifest
 
 PROBLEM = EpisodicProblem(16, 6)
 ABLATIONS = ["graph", "correlation_map", "bilevel", "mixup"]
@@ -74,7 +74,9 @@ def test_the_score_is_the_papers_formula_for_each_image_and_pair():
 
     for image, feature in enumerate(model.centred(queries.features)):
         for state, name in np.ndindex(3, 4):
-            gate = network(model.maps[0], feature, nodes.states[state]) + network(model.maps[1], feature, nodes.objects[name])
+            gate = network(model.maps[0], feature, nodes.states[state]) + network(
+                model.maps[1], feature, nodes.objects[name]
+            )
             score = model.embedding(gate.sigmoid() * feature) @ nodes.pairs[state, name]
             torch.testing.assert_close(logits[image, state * 4 + name], score)
 
@@ -174,7 +176,10 @@ def test_meta_training_resumes_exactly(tmp_path, monkeypatch):
     unbroken, resumed, data = build(), build(), toy_data()
     whole = meta_train(unbroken, data, 2, MetaSchedule(episodes=12, validate_every=4), 0)
     meta_train(build(), data, 2, MetaSchedule(episodes=8, validate_every=4), 0, tmp_path / "state")
-    assert meta_train(resumed, data, 2, MetaSchedule(episodes=12, validate_every=4), 0, tmp_path / "state").history == whole.history
+    assert (
+        meta_train(resumed, data, 2, MetaSchedule(episodes=12, validate_every=4), 0, tmp_path / "state").history
+        == whole.history
+    )
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict(), rtol=0, atol=0)
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
+from toys import ROOT, make_photos, picture, read_table, shrink
 
 from stages.dispatch import DATASET_STAGES, RUN_STAGES
-from toys import ROOT, make_photos, picture, read_table, shrink
 
 DVC_STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 
@@ -54,7 +54,9 @@ def test_the_library_knows_nothing_of_the_stages():
 
 def test_the_cheap_stages_do_not_import_torch():
     modules = "czsl, stages.cli, stages.dispatch, stages.check, stages.download, stages.evaluate, stages.report"
-    code = f"import sys, {modules}, stages.train, stages.extract, stages.evaluate_episodic; print('torch' in sys.modules)"
+    code = (
+        f"import sys, {modules}, stages.train, stages.extract, stages.evaluate_episodic; print('torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 

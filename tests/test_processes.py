@@ -10,13 +10,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-import torch
-
 import team_step
+import torch
+from toys import czsl, set_params
+
 from pipeline.storage.atomic import atomic_file, atomic_folder, write_text
 from pipeline.team import ALONE
 from pipeline.training.checkpoint import read_card
-from toys import czsl, set_params
 
 TRAIN = ["train", "--dataset", "toy", "--model", "sad-sp", "--seed", "7"]
 WEIGHTS = Path("data/models/toy/open-world/sad-sp-ff-seed7/weights.safetensors")
@@ -25,7 +25,8 @@ EAGER = "import pipeline.training.progress as p; p.SAVE_SECONDS = 0; from stages
 
 
 def start(*arguments, **options):
-    return subprocess.Popen([sys.executable, "-c", EAGER, *arguments], stderr=subprocess.PIPE, text=True, **options)
+    program = ["-c", EAGER] if arguments[0] == "train" else ["-m", "stages"]
+    return subprocess.Popen([sys.executable, *program, *arguments], stderr=subprocess.PIPE, text=True, **options)
 
 
 def test_two_processes_give_one_processs_gradients(tmp_path):
@@ -37,7 +38,7 @@ def test_two_processes_give_one_processs_gradients(tmp_path):
     torch.testing.assert_close(together, alone, rtol=1e-3, atol=1e-5)
 
 
-def test_a_param_runs_extract_and_train_under_torchrun(finished):
+def test_a_param_runs_extract_and_train_under_torchrun(finished, monkeypatch):
     def features():
         with h5py.File("data/features/toy.h5") as file:
             return {name: file[name][:] for name in ("stage1", "features")}
@@ -52,6 +53,9 @@ def test_a_param_runs_extract_and_train_under_torchrun(finished):
         np.testing.assert_allclose(together, alone[name], atol=1e-5)
     czsl(*TRAIN, "--mode", "end-to-end")
     assert read_card(Path(str(WEIGHTS).replace("-ff-", "-end-to-end-"))).history[0]["val/AUC"] > 30
+    monkeypatch.setattr(subprocess, "run", None)  # finished work starts no team, which on several machines would wait
+    czsl("extract", "--dataset", "toy")
+    czsl(*TRAIN, "--mode", "end-to-end")
 
 
 def test_after_kill_9_two_commands_at_once_end_with_an_unbroken_runs_weights(finished):
@@ -73,9 +77,12 @@ def test_after_kill_9_two_commands_at_once_end_with_an_unbroken_runs_weights(fin
     assert not list(finished.rglob("*.partial"))
 
 
-def test_a_write_that_finds_no_room_leaves_the_old_cache_whole(finished):
+@pytest.mark.parametrize("room", [1000, 100_000, 800_000])
+def test_a_write_that_finds_no_room_leaves_the_old_cache_whole(finished, room):
     before = Path("data/features/toy.h5").read_bytes()
-    limited = start("extract", "--dataset", "toy", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10**5,) * 2))
+    limited = start(
+        "extract", "--dataset", "toy", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    )
     message = limited.communicate()[1]
     assert limited.returncode == 1
     assert "no room" in message

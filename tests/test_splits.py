@@ -17,7 +17,9 @@ from pipeline.sources.splits import complete_splits
 
 def rows_of(sizes):
     cells = ((state, name, number) for (state, name), size in np.ndenumerate(sizes) for number in range(size))
-    return [Row(f"{state}-{name}-{n}", f"s{state}", f"o{name}", "", "", f"{state}-{name}-{n}") for state, name, n in cells]
+    return [
+        Row(f"{state}-{name}-{n}", f"s{state}", f"o{name}", "", "", f"{state}-{name}-{n}") for state, name, n in cells
+    ]
 
 
 def pairs_in(rows, split):

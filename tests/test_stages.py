@@ -10,9 +10,9 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from toys import PATTERNS, ROOT, czsl, error_of, make_photos, read_table, run_stages, set_params
 
 from pipeline.training import bilevel, loop
-from toys import PATTERNS, ROOT, czsl, error_of, make_photos, read_table, run_stages, set_params
 
 RUN = "toy/open-world/sad-sp-ff-seed0"
 
@@ -48,7 +48,9 @@ def test_the_tables_are_views_of_the_results(finished):
 
     def cell(table, column, **wanted):
         frame = read_table(finished / f"reports/{table}.csv")
-        (row,) = frame.loc[(frame[list(wanted)] == list(wanted.values())).all(axis=1), [column, f"{column} ci95"]].values
+        (row,) = frame.loc[
+            (frame[list(wanted)] == list(wanted.values())).all(axis=1), [column, f"{column} ci95"]
+        ].values
         return list(row)
 
     open_world = {"task": "open-world", "model": "sad-sp"}
@@ -64,7 +66,10 @@ def test_the_tables_are_views_of_the_results(finished):
 def test_the_pipelines_figures_are_those_of_score_on_its_own_probabilities(finished):
     from safetensors.numpy import load_file
 
-    manifest, parts = read_table(finished / "data/raw/toy/manifest.csv"), load_file(f"data/scores/{RUN}/scores.safetensors")
+    manifest, parts = (
+        read_table(finished / "data/raw/toy/manifest.csv"),
+        load_file(f"data/scores/{RUN}/scores.safetensors"),
+    )
     labels = np.stack([manifest[name].astype("category").cat.codes for name in ("state", "object")], 1)
     scores = {
         f"{name}_scores": (0.7 + 0.25 * parts[f"test/{name}/attention"].astype(float)) * parts[f"test/{name}/plain"]
@@ -88,7 +93,9 @@ def test_every_link_of_the_report_leads_somewhere_and_every_plot_is_shown(finish
 
 def test_running_again_repeats_no_training_and_gives_the_same_bytes(finished, monkeypatch):
     def contents():
-        return {path: path.read_bytes() for top in ("data", "reports") for path in Path(top).rglob("*") if path.is_file()}
+        return {
+            path: path.read_bytes() for top in ("data", "reports") for path in Path(top).rglob("*") if path.is_file()
+        }
 
     before = contents()
     shutil.rmtree("data")

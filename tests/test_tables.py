@@ -102,7 +102,10 @@ def test_a_folder_with_one_table_is_read_as_that_table(read, tmp_path):
 def test_rows_without_a_label_or_an_image_are_listed(read):
     found = read(CLEAN + "images/x.jpg,,shirt,train\nimages/y.jpg,red\n,red,shirt,train\n")
     assert len(found.rows) == len(ROWS)
-    assert [finding.items for finding in found.findings] == [["line 7: images/x.jpg", "line 8: images/y.jpg"], ["line 9"]]
+    assert [finding.items for finding in found.findings] == [
+        ["line 7: images/x.jpg", "line 8: images/y.jpg"],
+        ["line 9"],
+    ]
 
 
 def test_flags_settle_a_doubt(read):

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from toys import COLOURS, czsl, error_of, picture, read_table, set_params, write_table
 
 import czsl as api
 from pipeline.evaluation.leaders import dense_leaders
 from pipeline.evaluation.space import PairSpace
 from pipeline.tagging.bundle import Bundle
 from pipeline.tagging.tags import logit_probabilities, product_probabilities
-from toys import COLOURS, czsl, error_of, picture, read_table, set_params, write_table
 
 
 def predict(*arguments):
@@ -55,7 +55,9 @@ def test_the_default_model_is_the_best_on_validation(finished, photos):
     )
     model = areas.groupby("model", sort=False)["value"].mean().idxmax()
     seed = areas.query("model == @model").set_index("seed")["value"].idxmax()
-    assert f"Using {model}-ff-seed{seed}" in czsl("predict", "--dataset", "toy", photos.parent / "images/000.png").stderr
+    assert (
+        f"Using {model}-ff-seed{seed}" in czsl("predict", "--dataset", "toy", photos.parent / "images/000.png").stderr
+    )
 
 
 def test_ranks_scores_and_seen_are_consistent_and_allowed_pairs_hold(finished, photos):
@@ -103,7 +105,9 @@ def test_an_export_works_alone_and_streams(finished, photos, tmp_path, monkeypat
     shutil.rmtree(finished)
     assert predict("--from", "model", "--top-k", 2, *images).equals(expected)
     tagger = api.load("model")
-    assert [(tag.state, tag.object) for tag in tagger.predict(images, top_k=2)] == list(map(tuple, expected.values[:, 2:4]))
+    assert [(tag.state, tag.object) for tag in tagger.predict(images, top_k=2)] == list(
+        map(tuple, expected.values[:, 2:4])
+    )
     asked = []
     next(tagger.stream(asked.append(number) or images[0] for number in range(100_000)))
     assert len(asked) < 20_000

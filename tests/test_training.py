@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from toys import additive_features, grid_manifest
 
 from pipeline.errors import CzslError
 from pipeline.evaluation.blend import PAPER_BLEND
@@ -12,7 +13,6 @@ from pipeline.settings.training import Schedule
 from pipeline.training import loop, progress
 from pipeline.training.inference import score_split
 from pipeline.training.sources import CachedSource
-from toys import additive_features, grid_manifest
 
 MANIFEST = grid_manifest()
 FEATURES = additive_features(MANIFEST, 32, noise=2.0)

@@ -12,6 +12,7 @@ from pipeline.errors import CzslError
 from pipeline.storage.atomic import atomic_file
 from pipeline.storage.digests import value_digest
 from pipeline.storage.formats import VERSION_KEY, Format
+from pipeline.storage.shielded import ShieldedFile
 
 CACHE = Format("feature cache", 1, "Run `czsl-stage extract`, or `dvc repro`, to make it again.")
 LAST_STAGE = "features"
@@ -55,8 +56,7 @@ def stage_columns(stages: Sequence[str]) -> np.ndarray:
 def write_cache(path: Path, manifest: Manifest, recipe: Recipe, blocks: Iterable[np.ndarray]) -> None:
     """`blocks` are the backbone's outputs, (some rows, all stages), in the manifest's order."""
     count = len(manifest.rows)
-    # Through a Python file, a full disk is an ordinary OSError.
-    with atomic_file(path) as partial, partial.open("w+b") as raw, h5py.File(raw, "w") as file:
+    with atomic_file(path) as partial, ShieldedFile(partial) as raw, h5py.File(raw, "w") as file:
         file.attrs.update(asdict(recipe), transform=recipe.transform, images_sha256=manifest.images_digest)
         file.attrs[VERSION_KEY] = CACHE.version
         file.create_dataset("images", data=[row.image for row in manifest.rows], dtype=h5py.string_dtype())
@@ -67,6 +67,7 @@ def write_cache(path: Path, manifest: Manifest, recipe: Recipe, blocks: Iterable
             for stage in STAGES:
                 file[stage][start : start + len(block)] = block[:, stage_columns([stage])]
             start += len(block)
+            raw.raise_failure()
         if start != count:
             raise ValueError(f"{start} rows of features for {count} images")
 

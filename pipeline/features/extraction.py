@@ -42,13 +42,15 @@ def extract_features(
     folder = stores / recipe.digest[:24]
     store = FeatureStore(folder)
     new = team.leaders_value({row.sha256: manifest.path_of(row) for row in manifest.rows if row.sha256 not in store})
+    if new:
+        team.require_started()
     log.info("%s: %s of %s images to extract.", path.stem, f"{len(new):,}", f"{len(manifest.rows):,}")
     if own := dict(list(new.items())[team.rank :: team.size]):
         _encode_into(store, make_encoder(), own)
     team.wait()
     if not team.leads:
         return
-    if team.size > 1:
+    if new and team.size > 1:
         store = FeatureStore(folder)
         if not all(content_hash in store for content_hash in new):
             raise CzslError(f"{folder} lacks the other machines' features. Put the workspace on a shared file system.")

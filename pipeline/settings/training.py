@@ -39,7 +39,7 @@ class EndToEndSettings(Settings):
 
     epochs: Count = 30
     batch_size: Count = 64
-    backbone_learning_rate: Positive = 5e-6
+    backbone_learning_rate: Positive = 1e-4
     warm_start: bool = True
     least_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.7
     batch_norm: Literal["frozen", "train"] = "frozen"

@@ -13,6 +13,7 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 
 from pipeline.errors import CzslError, first_line
+from pipeline.sources.listing import MAX_ROWS
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm")
 MAX_TABLE_BYTES = 1 << 30
@@ -43,6 +44,8 @@ def readings(path: Path) -> Iterator[Grid]:
     if content.startswith(b"PK\x03\x04"):
         return _sheets(path, content)
     text = _text(path, content)
+    if text.count("\n") > MAX_ROWS + 100:  # before the slow parsing; the listing keeps the exact count
+        raise CzslError(f"{path} has more than the limit of {MAX_ROWS:,} rows. Use a part of it.")
     return (_delimited(path, text, delimiter) for delimiter in DELIMITERS)
 
 

@@ -56,6 +56,7 @@ def made_once(
         if team.leaders_value(team.leads and _is_whole(result, kind)):
             log.info("Nothing that it depends on has changed: reusing the %s.", kind.name)
         else:
+            team.require_started()
             make(result, resume)
             team.wait()
         if team.leads:
