@@ -29,6 +29,8 @@ def make_bundle(workspace: Workspace, wanted: Wanted, refit: bool = False) -> Bu
     from pipeline.training.progress import as_arrays
     from stages.feeding import pretrained_backbone
 
+    if reason := workspace.manifest(wanted.dataset).why_no_open_world:
+        raise CzslError(f"'{wanted.dataset}' has no model to tag with. {reason} Add photos, or use `czsl-stage adapt`.")
     settings = workspace.params.for_dataset(wanted.dataset)
     gamma = (settings.gamma2, settings.gamma3)
     runs = finished(

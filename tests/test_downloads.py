@@ -19,6 +19,7 @@ from pipeline.errors import CzslError
 from pipeline.evaluation.space import PairSpace
 from pipeline.settings.data import DownloadSettings
 from pipeline.sources import benchmarks
+from pipeline.sources.standard import ImageFinder
 
 BIG = zipped({"big.bin": np.random.default_rng(0).bytes(600_000)})
 HTML = b"\n<!DOCTYPE html><html>Quota exceeded</html>"
@@ -210,3 +211,11 @@ def test_unpacking_makes_no_links_and_a_cut_tar_is_a_flaw(tmp_path):
     assert not (tmp_path / "out").exists()
     (tmp_path / "x").write_bytes(content[:-6])
     assert "cut" in shelf.flaw(tmp_path / "x", "x.tar.gz")
+
+
+def test_another_pairs_picture_never_stands_in_for_a_missing_one(tmp_path):
+    finder = ImageFinder(write_files(tmp_path, {"red hat/1.jpg": b"", "Boots/A/2.jpg": b"", "Boots/B/2.jpg": b""}))
+    assert finder.find("red_hat/1.jpg", None).exists()
+    assert finder.find("x/2.jpg", "Boots/A./2.jpg").exists()
+    assert not finder.find("blue_hat/1.jpg", None).exists()
+    assert not finder.find("blue_hat/1.jpg", "blue hat/1.jpg").exists()

@@ -207,3 +207,10 @@ def test_the_documented_plugin_trains_reports_and_tags(finished, photos, monkeyp
     right = (tags[["state", "object"]].values == test[["state", "object"]].values).all(axis=1)
     assert 100 * right.mean() == pytest.approx(reported, abs=1e-3)
     assert reported > 40
+
+
+def test_data_too_small_to_split_says_so_in_the_report_and_in_predict(workspace, tmp_path):
+    czsl("add", "few", make_photos(tmp_path / "photos", 1, ("red",), PATTERNS[:2]))
+    run_stages("few")
+    assert "no val or test images" in (workspace / "reports/datasets/few/README.md").read_text()
+    assert "no val or test images" in error_of("predict", "--dataset", "few", tmp_path)

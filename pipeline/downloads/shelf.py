@@ -43,7 +43,7 @@ class Shelf:
                 return self.local(address)
         folder = self.folder / "unpacked" / name.split(".")[0]
         if not folder.exists():
-            with self._lock(f"{name}-unpacking"):
+            with self.lock(f"{name}-unpacking"):
                 if not folder.exists():
                     unpack(self.file(name, addresses), folder)
         return folder
@@ -51,7 +51,7 @@ class Shelf:
     def file(self, name: str, addresses: Sequence[str], within: Callable[[str], str] = str) -> Path:
         """The file `name`, from the first address that has it whole. `within` turns an address into the file's."""
         path, failures = self.folder / name, []
-        with self._lock(name):
+        with self.lock(name):
             if path.exists():
                 if cause := flaw(path, name):
                     raise CzslError(f"{path} cannot be used: {cause}. Replace it, or delete it to download it again.")
@@ -89,7 +89,7 @@ class Shelf:
         CHECKSUMS.write_json(record, {"sha256": known})
         return None
 
-    def _lock(self, name: str) -> FileLock:
+    def lock(self, name: str) -> FileLock:
         path = self.folder / f"{name}.lock"
         path.parent.mkdir(parents=True, exist_ok=True)
         return FileLock(path)

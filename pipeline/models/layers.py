@@ -13,7 +13,3 @@ def two_layers(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Seq
         nn.Linear(hidden, outputs),
         nn.ReLU(),
     )
-
-
-def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))

@@ -38,7 +38,8 @@ PUBLISHED_COUNTS = {
 def fetch_benchmark(name: str, settings: DownloadSettings, folder: Path, base: Path) -> Listing:
     """Download into `folder` whatever is not there yet, and read it. Paths in the settings are relative to `base`."""
     shelf = Shelf(folder, settings, base)
-    return _rl_czsl(name, shelf) if name in RL_CZSL else _standard(name, shelf)
+    with shelf.lock(name):
+        return _rl_czsl(name, shelf) if name in RL_CZSL else _standard(name, shelf)
 
 
 def compare_counts(name: str, listing: Listing) -> None:

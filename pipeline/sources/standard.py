@@ -59,10 +59,11 @@ class ImageFinder:
         for relative in names:
             if (self._root / relative).is_file():
                 return self._root / relative
-        # UT-Zappos' brand folders differ from its metadata, and its file names are unique. MIT-States' are not, and
-        # another pair's picture must never stand in for a missing one.
-        if original and len(matches := self._by_name.get(names[-1].name, [])) == 1:
-            return matches[0]
+        # UT-Zappos' brand folders differ from its metadata, so its images are matched by file name. The top folder
+        # must still agree: in MIT-States that is the pair, and another pair's picture must never stand in.
+        for match in self._by_name.get(names[-1].name, []) if original else ():
+            if match.relative_to(self._root).parts[0] == names[-1].parts[0]:
+                return match
         return self._root / name
 
     @cached_property
