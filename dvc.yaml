@@ -1,4 +1,4 @@
-# check → download → extract, embed → train → infer → evaluate, ablate, gamma-grid → report
+# check → download → extract, embed → train → infer → evaluate, ablate, gamma-grid, analyse → report
 #
 # `pipeline`, `stages` and `bin/czsl-stage` are the code itself in a checkout, and links to it in a workspace.
 # A slow stage that runs again for something that it does not use finds its result in .scratch, and ends at once.
@@ -34,7 +34,7 @@ stages:
   embed:
     matrix: *datasets
     cmd: bin/czsl-stage embed --dataset ${item.dataset}
-    params: [embed, episodic_models, overrides]
+    params: [embed, models, episodic_models, overrides]
     deps: [
       "data/raw/${item.dataset}/manifest.csv", data/checks/vectors.json,
       stages/embed.py, stages/check.py, pipeline/labels, pipeline/features, pipeline/devices.py, pipeline/parallel.py,
@@ -52,8 +52,9 @@ stages:
     params: [train, end_to_end, overrides]
     deps: [
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
-      "data/features/${item.dataset}.h5", data/checks/plugins.json,
-      stages/train.py, stages/feeding.py, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
+      "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors", data/checks/plugins.json,
+      stages/train.py, stages/search.py, stages/embed.py, stages/check.py,
+      stages/feeding.py, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
       pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
@@ -66,7 +67,7 @@ stages:
       "data/models/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}",
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       "data/features/${item.dataset}.h5", data/checks/plugins.json,
-      stages/infer.py, stages/feeding.py, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
+      stages/infer.py, stages/feeding.py, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
       pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
@@ -100,6 +101,20 @@ stages:
     outs:
       - data/results/${item.dataset}/open-world/gamma-grid
 
+  analyse:
+    matrix: *datasets
+    cmd: bin/czsl-stage analyse --dataset ${item.dataset}
+    params: *gamma_params
+    deps: [
+      "data/scores/${item.dataset}/open-world", "data/features/${item.dataset}.h5",
+      "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
+      stages/analyse.py, stages/evaluate.py, pipeline/analysis,
+      stages/feeding.py, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
+      pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
+      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+    outs:
+      - data/results/${item.dataset}/open-world/analyse
+
   train-episodic:
     matrix: &episodic_runs
       dataset: ${datasets}
@@ -111,8 +126,8 @@ stages:
     deps: &episodic_inputs [
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors",
-      stages/train_episodic.py, stages/evaluate_episodic.py, pipeline/episodes, pipeline/labels,
-      stages/feeding.py, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
+      stages/train_episodic.py, stages/evaluate_episodic.py, stages/search.py, stages/embed.py, stages/check.py,
+      stages/feeding.py, pipeline/episodes, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
       pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
@@ -128,8 +143,8 @@ stages:
       "data/models/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}",
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors",
-      stages/train_episodic.py, stages/evaluate_episodic.py, pipeline/episodes, pipeline/labels,
-      stages/feeding.py, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
+      stages/train_episodic.py, stages/evaluate_episodic.py, stages/search.py, stages/embed.py, stages/check.py,
+      stages/feeding.py, pipeline/episodes, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
       pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
@@ -149,7 +164,7 @@ stages:
     params: [datasets, models, episodic_models, modes, seeds, gamma2, gamma3, overrides]
     deps: [
       data/results,
-      stages/report.py, stages/dvc_views.py, pipeline/reporting, pipeline/sources, pipeline/episodes,
+      stages/report.py, stages/dvc_views.py, pipeline/reporting, pipeline/analysis, pipeline/sources, pipeline/episodes,
       pipeline/evaluation, pipeline/features, pipeline/training, pipeline/devices.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:

@@ -2,9 +2,11 @@ format_version: 1
 
 # Built in: shapes, mit, zappos, cgqa, rl-attr, rl-act. `czsl-stage add` registers your own.
 datasets: [shapes]
-models: [sad-sp, visprod-pp]         # open and closed world
-episodic_models: [metacgl, visprod]  # few-shot; may be empty
-modes: [ff]                          # ff (cached features), end-to-end
+# Open and closed world: le, aop, tmn, symnet, compcos-cw, compcos, cge, visprod, visprod-pp, kg-sp, sad-sp, facet; or [all].
+models: [facet, sad-sp, visprod-pp]
+# Few-shot: visprod, le, tmn, symnet, compcos, cge, metacgl, meta-facet; or [all], or [].
+episodic_models: [meta-facet, metacgl, visprod]
+modes: [ff]  # ff (cached features), end-to-end
 seeds: [0]
 
 # SAD-SP's weights of feasibility and context (eq. 11); gamma1 is the rest. Changing them never retrains.
@@ -42,9 +44,11 @@ download:
     size: 96
 
 extract:
-  weights: timm/resnet18.a1_in1k  # a Hugging Face name, a file, or torchvision/IMAGENET1K_V1
+  backbone: timm/resnet18.a1_in1k  # any timm model or DINOv2, as a Hugging Face name or a folder
+  weights: null                    # in place of the backbone's own: a file, or torchvision/IMAGENET1K_V1
   resize: 256
   crop: 224
+  fast: false                      # half the size, reduced JPEG decoding, and int8 or bfloat16 as the device allows
 
 embed:
   encoder: sentence-transformers/all-MiniLM-L6-v2  # a Hugging Face name or a folder
@@ -57,7 +61,22 @@ train:
   batch_size: 256
   learning_rate: 2.0e-4
   weight_decay: 5.0e-5
-  models:       # a model's options, and any of the keys above that it wants otherwise
+  cosine_decay: false
+  search: {}    # values for every model to try on validation, such as {learning_rate: [2.0e-4, 1.0e-3]}
+  models:       # a model's options, and any of the keys above that it wants otherwise; docs/baselines.md has the rest
+    facet:
+      epochs: 10
+      learning_rate: 2.0e-3
+      cosine_decay: true
+      stages: [stem, stage1, stage2, stage3, features]
+      poolings: [mean, focus, spread]
+      rank: 384
+      width: 512
+      dropout: 0.3
+      discriminant: true  # these four are there for ablations
+      networks: true
+      habit_removal: true
+      feasibility: true
     sad-sp:
       hidden_width: 768
       width: 1024
@@ -100,11 +119,25 @@ train_episodic:
   validate_every: 250
   learning_rate: 3.0e-4
   weight_decay: 0.0
+  cosine_decay: false
   inner_step: 0.2
   second_order: true
   fit_steps: 30  # a baseline without MAML takes this many Adam steps on the support set
   fit_learning_rate: 1.0e-2
+  search: {}
   models:
+    meta-facet:
+      episodes: 400
+      validate_every: 100
+      learning_rate: 0.05
+      cosine_decay: true
+      stages: [stem, stage1, stage2, stage3, features]
+      poolings: [mean, focus, spread]
+      rank: 384
+      whitening: true  # these four are there for ablations
+      stage_weights: true
+      label_prior: true
+      seen_penalty: true
     metacgl:
       width: 128
       hidden_width: 128
@@ -120,7 +153,7 @@ overrides:
     train: {epochs: 12, batch_size: 128, learning_rate: 5.0e-4}
     end_to_end: {epochs: 1}
     episodes: {val_episodes: 20, test_episodes: 60}
-    train_episodic: {episodes: 120, validate_every: 40, fit_steps: 15}
+    train_episodic: {episodes: 120, validate_every: 40, fit_steps: 15, models: {meta-facet: {episodes: 120, validate_every: 40}}}
 
 # Your own datasets. `czsl-stage add` writes them.
 sources: {}

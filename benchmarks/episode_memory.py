@@ -12,7 +12,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pipeline.datasets.manifest import Manifest, Row
 from pipeline.episodes.sampler import EpisodeSampler
-from pipeline.models.episodic import EpisodicProblem, Vocabulary
+from pipeline.models.base import Vocabulary
+from pipeline.models.episodic import EpisodicProblem
 from pipeline.models.metacgl import MetaCgl
 from pipeline.settings.episodic import EpisodeSettings, MetaCglOptions, MetaSchedule
 from pipeline.training.bilevel import EpisodicData, meta_train

@@ -8,6 +8,10 @@ class CzslError(Exception):
     """Bad input or a missing resource. The message names the file, the cause and the remedy."""
 
 
+class DivergedError(CzslError):
+    """Training gave numbers that are not finite."""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known word, or else all of them."""
     choices = sorted(known)

@@ -11,7 +11,6 @@ from pipeline.datasets.manifest import Manifest
 from pipeline.devices import choose_device
 from pipeline.episodes.metrics import summarise
 from pipeline.errors import CzslError
-from pipeline.features.cache import stage_columns
 from pipeline.features.encoder import Encoder
 from pipeline.labels.vectors import embed_labels
 from pipeline.models.fine_tuned import FineTunedEpisodic
@@ -44,15 +43,15 @@ def adapted_tagger(workspace: Workspace, wanted: Wanted, support_path: Path, col
         card, weights = read_checkpoint(path)
         model = with_weights(build_episodic_model(card), weights, path)
         if isinstance(model, FineTunedEpisodic):
-            network, read = model.backbone.network, model.backbone.columns.numpy()
-            model = model.head
+            network, model = model.backbone.network, model.head
         else:
-            network, read = pretrained_backbone(workspace, card.recipe), stage_columns(episodic_entry(run.model).stages)
+            network = pretrained_backbone(workspace, card.recipe)
+        read = card.recipe.columns(episodic_entry(run.model).stages)
         # The vectors must come from where training's did, but the new labels may need spellings of their own.
         spellings = workspace.params.for_dataset(run.dataset).embed.spellings
         embedding = EmbedSettings(**card.labels["embed"] | {"spellings": spellings})
         vectors = embed_labels(support.states, support.objects, embedding, workspace.root)
-        encoder = Encoder(network, card.recipe.resize, card.recipe.crop, choose_device(workspace.params.device))
+        encoder = Encoder(network, card.recipe, choose_device(workspace.params.device))
         return FewShotTagger(model, encoder, read, support, vectors, MetaSchedule(**card.schedule), card.meta_learned)
 
 

@@ -22,8 +22,9 @@ def check(workspace: Workspace) -> None:
     weights, vectors = {}, {}
     for dataset in workspace.params.datasets:
         settings = workspace.params.for_dataset(dataset)
-        if (path := local_file(settings.extract.weights, workspace.root)) is not None:
-            weights[settings.extract.weights] = fingerprint(path, "extract.weights")
+        for key, name in (("backbone", settings.extract.backbone), ("weights", settings.extract.weights)):
+            if name is not None and local_file(name, workspace.root) is not None:
+                weights[name] = fingerprint(workspace.resolve(name), f"extract.{key}")
         if settings.embed.vectors is not None:
             vectors[settings.embed.vectors] = fingerprint(workspace.resolve(settings.embed.vectors), "embed.vectors")
         elif (folder := workspace.resolve(settings.embed.encoder)).is_dir():

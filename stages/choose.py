@@ -22,7 +22,7 @@ class Wanted(NamedTuple):
 
     def runs(self, workspace: Workspace, task: str) -> list[Run]:
         """The runs that params.yaml lists, with what is fixed in place of its lists."""
-        fixed = {key: value for key, value in self._asdict().items() if value is not None}
+        fixed = {key: value for key, value in self._asdict().items() if value is not None and key != "model"}
         listed = workspace.runs(self.dataset, task, [self.model] if self.model else None)
         return list(dict.fromkeys(run._replace(**fixed) for run in listed))
 

@@ -30,6 +30,7 @@ MODEL_STAGES = {
     "evaluate": "Compute the main figures.",
     "ablate": "Compute the papers' ablations.",
     "gamma-grid": "Evaluate SAD-SP over the γ grid.",
+    "analyse": "Look at SAD-SP's attention, its disentanglement and what they change.",
 }
 
 

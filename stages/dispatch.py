@@ -10,7 +10,7 @@ from typing import Any
 from pipeline.errors import CzslError
 from pipeline.parallel import usable_cores
 from pipeline.settings.params import END_TO_END
-from pipeline.settings.registry import EPISODIC_MODELS, MODELS, episodic_entry, model_entry
+from pipeline.settings.registry import ALL, EPISODIC_MODELS, MODELS, episodic_entry, model_entry
 from pipeline.team import Team, TeamNeededError, joined_team, under_torchrun
 from stages.choose import Wanted
 from stages.workspace.layout import EPISODIC, OPEN_WORLD, Run, Workspace
@@ -22,6 +22,7 @@ RUN_STAGES = {
     "evaluate": {OPEN_WORLD: "evaluate:evaluate", EPISODIC: "evaluate_episodic:evaluate_episodic"},
     "ablate": {OPEN_WORLD: "evaluate:ablate", EPISODIC: "evaluate_episodic:ablate_episodic"},
     "gamma-grid": {OPEN_WORLD: "evaluate:gamma_grid"},
+    "analyse": {OPEN_WORLD: "analyse:analyse"},
 }
 
 
@@ -38,8 +39,6 @@ def run_dataset_stage(workspace: Workspace, stage: str, dataset: str, under_dvc:
 def run_model_stage(workspace: Workspace, stage: str, wanted: Wanted, task: str | None) -> None:
     for run in _selected(workspace, stage, wanted, task):
         function = _function(RUN_STAGES[stage][run.task])
-        if run.task == EPISODIC and stage == "train" and not workspace.label_vectors(run.dataset).exists():
-            _function(DATASET_STAGES["embed"])(workspace, run.dataset)
         if stage == "train" and run.mode == END_TO_END:
             _in_team(workspace, ["train", *run.flags.split()], function, run)
         else:
@@ -50,10 +49,10 @@ def _selected(workspace: Workspace, stage: str, wanted: Wanted, task: str | None
     tasks = [name for name in RUN_STAGES[stage] if task is None or (name == EPISODIC) == (task == EPISODIC)]
     if not tasks:
         raise CzslError(f"{stage} is for the open world only. Leave out --task.")
-    if wanted.model is not None:
+    if wanted.model not in (None, ALL):
         known = [name for name in tasks if wanted.model in (EPISODIC_MODELS if name == EPISODIC else MODELS)]
         if not known:
-            (episodic_entry if tasks == [EPISODIC] else model_entry)(wanted.model)
+            (episodic_entry if tasks == [EPISODIC] else model_entry)(str(wanted.model))
         listed = [name for name in known if any(x.model == wanted.model for x in workspace.runs(wanted.dataset, name))]
         tasks = listed or known[:1]
     return [run for name in tasks for run in wanted.runs(workspace, name)]

@@ -59,7 +59,12 @@ def _measure(
         results = replace(results, backbone=card.recipe.title, figures=list(figures(study)))
         if with_curves:
             curves = {"training": as_columns(card.history), "seen-unseen": _curve(study, _gamma(workspace, run))}
-            results = replace(results, curves=curves)
+            confidence, shares = study.confidence(_gamma(workspace, run))
+            curves |= {
+                name: {key: (100 * x).round(3).tolist() for key, x in own.items()} for name, own in shares.items()
+            }
+            results.figures.extend(confidence)
+            results = replace(results, curves=curves, searches={"full": card.search}, chosen=card.chosen)
     results.write(workspace.results(run, stage))
 
 

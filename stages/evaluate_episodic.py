@@ -14,7 +14,15 @@ from pipeline.storage.arrays import read_arrays, write_arrays
 from pipeline.storage.digests import file_digest
 from pipeline.storage.formats import Format
 from pipeline.training.checkpoint import Card, read_card, read_checkpoint
-from stages.train_episodic import EPISODIC_CODE, Variant, episodic_data, trained_variant, variants, why_skipped
+from stages.train_episodic import (
+    EPISODIC_CODE,
+    Variant,
+    episodic_data,
+    searched,
+    trained_variant,
+    variants,
+    why_skipped,
+)
 from stages.workspace.freshness import require_current, require_same_data
 from stages.workspace.layout import EPISODIC, Run, Workspace
 from stages.workspace.scratch import library_code, made_once, publish, skip
@@ -46,8 +54,12 @@ def ablate_episodic(workspace: Workspace, run: Run) -> None:
     manifest, all_shots = workspace.manifest(run.dataset), workspace.params.for_dataset(run.dataset).episodes.shots
     shots = ABLATED_SHOTS if ABLATED_SHOTS in all_shots else max(all_shots)
     ablations = [Variant(name, shots, True, option) for name, option in ABLATIONS.items() if run.model == ABLATED_MODEL]
-    files = (_outcomes(workspace, run, manifest, trained_variant(workspace, run, manifest, x)) for x in ablations)
-    _write_results(workspace, run, manifest, "ablate", files)
+
+    def outcomes(variant: Variant) -> Path:
+        changes = searched(workspace, run, manifest, Variant("full", shots)).best
+        return _outcomes(workspace, run, manifest, trained_variant(workspace, run, manifest, variant, changes))
+
+    _write_results(workspace, run, manifest, "ablate", map(outcomes, ablations))
 
 
 def _outcomes(workspace: Workspace, run: Run, manifest: Manifest, checkpoint: Path) -> Path:
@@ -89,6 +101,8 @@ def _write_results(workspace: Workspace, run: Run, manifest: Manifest, stage: st
             for split in EVALUATED_SPLITS
             for metric, (value, ci95) in summarise(outcomes[split]).items()
         )
+        if card.search:
+            results.searches[card.variant] = card.search
         if card.history:
             results.curves[f"{card.variant}, K = {card.shots}"] = as_columns(card.history)
     results.write(workspace.results(run, stage))

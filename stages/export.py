@@ -13,7 +13,7 @@ from pipeline.tagging.bundle import Bundle, require_replaceable
 from pipeline.training.checkpoint import Card, read_card, read_checkpoint
 from stages.choose import Wanted, best_run, finished
 from stages.evaluate import open_study
-from stages.train import trained, trained_run
+from stages.train import searched, trained, trained_run
 from stages.workspace.layout import OPEN_WORLD, Run, Workspace
 
 log = logging.getLogger(__name__)
@@ -52,7 +52,8 @@ def make_bundle(workspace: Workspace, wanted: Wanted, refit: bool = False) -> Bu
         head, backbone = weights, as_arrays(pretrained_backbone(workspace, card.recipe).state_dict())
     else:
         head, backbone = under(weights, "head."), under(weights, "backbone.network.")
-    return Bundle(card, head, backbone, gamma, evaluations[run].exact_curve(), refit)
+    outcomes = open_study(workspace, run)[0].outcomes("val", Blend.of(*gamma))
+    return Bundle(card, head, backbone, gamma, evaluations[run].exact_curve(), refit, outcomes)
 
 
 def _refitted(workspace: Workspace, run: Run, card: Card) -> Path:
@@ -68,11 +69,13 @@ def _refitted(workspace: Workspace, run: Run, card: Card) -> Path:
             manifest=everything.digest,
             history=[],
             best_round=0,
+            search=[],
         )
         return trained(workspace, run.dataset, everything, again, head)
 
     log.info("Training again on all %s photos, for %d epochs.", f"{len(manifest.rows):,}", card.best_round)
     head = None
     if card.end_to_end is not None and card.end_to_end["warm_start"]:
-        head = on_everything(read_card(trained_run(workspace, run._replace(mode="ff"), manifest)), None)
+        cached = trained_run(workspace, run._replace(mode="ff"), manifest, searched(workspace, run, manifest).best)
+        head = on_everything(read_card(cached), None)
     return on_everything(card, head)

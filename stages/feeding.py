@@ -1,14 +1,19 @@
-"""What the stages that run a model share: its inputs, and the pretrained backbone that it may start from."""
+"""What the stages that run a model share: its inputs, its label vectors, and the pretrained backbone."""
 
 import torch
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.devices import choose_device
 from pipeline.errors import CzslError
-from pipeline.features.backbone import ResNet18, load_resnet18
-from pipeline.features.cache import Recipe, open_cache
+from pipeline.features.architectures import build_backbone
+from pipeline.features.backbone import StagedBackbone
+from pipeline.features.cache import open_cache
+from pipeline.features.recipe import Recipe
 from pipeline.features.weights import find_weights
+from pipeline.labels.vectors import LabelVectors
+from pipeline.models.base import Vocabulary
 from pipeline.settings.registry import Entry
+from pipeline.storage.digests import file_digest
 from pipeline.training.checkpoint import Card
 from pipeline.training.image_source import ImageSource
 from pipeline.training.sources import CachedSource, Source
@@ -25,9 +30,18 @@ def open_source(workspace: Workspace, dataset: str, manifest: Manifest, card: Ca
     return ImageSource(manifest, card.recipe.resize, card.recipe.crop, area, batch_size, device)
 
 
-def pretrained_backbone(workspace: Workspace, recipe: Recipe) -> ResNet18:
+def label_vectors(workspace: Workspace, dataset: str, card: Card) -> Vocabulary:
+    """The very vectors that the card describes."""
+    path = workspace.label_vectors(dataset)
+    if file_digest(path) != card.labels["sha256"]:
+        raise CzslError(f"{path} has changed since '{card.model}' was trained. Run `dvc repro`.")
+    vectors = LabelVectors.read(path)
+    return Vocabulary(torch.tensor(vectors.state_vectors), torch.tensor(vectors.object_vectors))
+
+
+def pretrained_backbone(workspace: Workspace, recipe: Recipe) -> StagedBackbone:
     """The very weights that the recipe names."""
     weights = find_weights(recipe.weights, workspace.root)
     if weights.sha256 != recipe.weights_sha256:
         raise CzslError(f"{weights.path} has changed since the features were extracted. Run `dvc repro`.")
-    return load_resnet18(weights.path)
+    return build_backbone(recipe, weights.path)

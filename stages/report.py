@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from typing import Any
 
+from pipeline.analysis.findings import Findings
 from pipeline.errors import CzslError, some_of
 from pipeline.evaluation.results import RunResults
 from pipeline.reporting.dataset_page import DatasetReport
@@ -17,7 +18,7 @@ from stages.workspace.scratch import exclusively
 
 log = logging.getLogger(__name__)
 
-STAGES = {OPEN_WORLD: ("evaluate", "ablate", "gamma-grid"), EPISODIC: ("evaluate", "ablate")}
+STAGES = {OPEN_WORLD: ("evaluate", "ablate", "gamma-grid", "analyse"), EPISODIC: ("evaluate", "ablate")}
 SHAPES_NOTE = "This dataset is synthetic and its schedules are short: it shows the pipeline, and does not rank methods."
 
 
@@ -50,6 +51,8 @@ def _gather(workspace: Workspace, dataset: str) -> DatasetReport:
                         f"{path} was made with another γ. Run `dvc repro`, or `czsl-stage {stage} {run.flags}`."
                     )
                 found.append(results)
+                if stage == "analyse" and results.figures and run.mode not in report.findings:
+                    report.findings[run.mode] = Findings.read(workspace.findings(run))
     if dataset == "shapes" and dataset not in workspace.params.sources:
         report.notes.append(SHAPES_NOTE)
     if changes := list(_flattened(workspace.params.overrides.get(dataset, {}))):

@@ -11,9 +11,11 @@ from pipeline.settings.registry import model_entry
 from pipeline.settings.training import Schedule
 from pipeline.team import ALONE, Team
 from pipeline.training.checkpoint import CHECKPOINT, Card, read_card, read_checkpoint, write_checkpoint
+from stages.embed import describe_vectors
+from stages.search import SEARCH_SEED, Changes, Search
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.plugins import plugin_digests
-from stages.workspace.scratch import library_code, made_once, publish, skip
+from stages.workspace.scratch import library_code, made_once, skip
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +25,18 @@ def train(workspace: Workspace, run: Run, team: Team = ALONE) -> None:
     if reason := manifest.why_no_open_world:
         skip(workspace.models(run), f"{run.name} on {run.dataset}", reason)
         return
-    checkpoint = trained_run(workspace, run, manifest, team)
+    search = team.leaders_value(searched(workspace, run, manifest) if team.leads else Search([]))
+    checkpoint = trained_run(workspace, run, manifest, search.best, team)
     if team.leads:
-        publish(checkpoint, workspace.weights_file(run))
+        search.publish(checkpoint, workspace.weights_file(run))
         card = read_card(checkpoint)
         log.info("%s on %s: kept epoch %d of %d.", run.name, run.dataset, card.best_round, len(card.history))
+
+
+def searched(workspace: Workspace, run: Run, manifest: Manifest) -> Search:
+    candidates = workspace.params.for_dataset(run.dataset).open_world_search(model_entry(run.model))
+    trial = run._replace(mode=CACHED, seed=SEARCH_SEED)
+    return Search.of(run.model, candidates, lambda changes: trained_run(workspace, trial, manifest, changes))
 
 
 def trained(
@@ -36,27 +45,38 @@ def trained(
     """The checkpoint that the card describes. `head` is a cached-feature checkpoint to start from."""
 
     def make(result: Path, resume: Path) -> None:
+        import torch
+
         from pipeline.training.building import build_model, with_weights
+        from pipeline.training.choosing import choose_on_validation, set_choices
         from pipeline.training.loop import fit
         from pipeline.training.progress import as_arrays
-        from stages.feeding import open_source, pretrained_backbone
+        from pipeline.training.sources import passes_over
+        from stages.feeding import label_vectors, open_source, pretrained_backbone
 
         source = open_source(workspace, dataset, manifest, card, model_entry(card.model))
-        model = build_model(card, pretrained_backbone(workspace, card.recipe) if card.end_to_end else None)
+        backbone = pretrained_backbone(workspace, card.recipe) if card.end_to_end else None
+        model = build_model(card, backbone, label_vectors(workspace, dataset, card) if card.labels else None)
         if head is not None:
             with_weights(model.get_submodule("head"), read_checkpoint(head)[1], head)
-        progress = fit(model.to(source.device), source, manifest, Schedule(**card.schedule), card.seed, resume, team)
+        model.to(source.device).eval()
+        if head is None:
+            with torch.no_grad():
+                model.prepare(passes_over(source, manifest, manifest.indices("train")))
+        progress = fit(model, source, manifest, Schedule(**card.schedule), card.seed, resume, team)
         if team.leads:
-            weights = as_arrays(model.state_dict())
-            write_checkpoint(result, replace(card, history=progress.history, best_round=progress.best_round), weights)
+            chosen = choose_on_validation(model, source, manifest) if len(manifest.indices("val")) else card.chosen
+            set_choices(model, chosen)
+            done = replace(card, history=progress.history, best_round=progress.best_round, merit=max(progress.merits))
+            write_checkpoint(result, replace(done, chosen=chosen), as_arrays(model.state_dict()))
 
     code = (library_code("models", "training", "evaluation"), plugin_digests(workspace))
     return made_once(workspace, CHECKPOINT, (card.as_plain(), head and head.name, code, team.size), make, team)
 
 
-def trained_run(workspace: Workspace, run: Run, manifest: Manifest, team: Team = ALONE) -> Path:
-    settings = workspace.params.for_dataset(run.dataset)
-    schedule, options = settings.open_world(run.model, model_entry(run.model))
+def trained_run(workspace: Workspace, run: Run, manifest: Manifest, changes: Changes, team: Team = ALONE) -> Path:
+    settings, entry = workspace.params.for_dataset(run.dataset), model_entry(run.model)
+    schedule, options = settings.open_world(run.model, entry, changes)
     card = Card(
         model=run.model,
         seed=run.seed,
@@ -67,6 +87,7 @@ def trained_run(workspace: Workspace, run: Run, manifest: Manifest, team: Team =
         states=manifest.states,
         objects=manifest.objects,
         seen_pairs=manifest.pairs_of("train").tolist(),
+        labels=describe_vectors(workspace, run.dataset, manifest) if entry.label_vectors else {},
     )
     if run.mode == CACHED:
         return trained(workspace, run.dataset, manifest, card)
@@ -74,5 +95,5 @@ def trained_run(workspace: Workspace, run: Run, manifest: Manifest, team: Team =
     if tuning.warm_start:
         head = team.leaders_value(trained(workspace, run.dataset, manifest, card) if team.leads else None)
     schedule = schedule.model_copy(update={"epochs": tuning.epochs, "batch_size": tuning.batch_size})
-    card = replace(card, schedule=schedule.model_dump(), end_to_end=tuning.model_dump())
+    card = replace(card, schedule=schedule.model_dump(), end_to_end=tuning.model_dump(), recipe=card.recipe.exact())
     return trained(workspace, run.dataset, manifest, card, head, team)

@@ -5,7 +5,8 @@ import sys
 import numpy as np
 import torch
 
-from pipeline.features.backbone import ResNet18
+from pipeline.features.architectures import ResNet18
+from pipeline.features.recipe import STAGES
 from pipeline.models.base import Batch, Problem
 from pipeline.models.fine_tuned import Backbone, fine_tuned
 from pipeline.models.sad_sp import SadSp
@@ -18,7 +19,7 @@ def gradients(team):
     """For a batch that parts unevenly, and one that leaves a process nothing."""
     torch.manual_seed(0)
     head = SadSp(Problem(3, 4, 960, None), SadSpOptions(hidden_width=8, width=8, dropout=0))
-    model = fine_tuned(Backbone(ResNet18(), np.arange(960), 1e-4, frozen_statistics=True), head).train()
+    model = fine_tuned(Backbone(ResNet18(), STAGES[1:], 1e-4, frozen_statistics=True), head).train()
     pixels, labels = torch.randint(256, (5, 32, 32, 3), dtype=torch.uint8), torch.arange(5)
     optimisers, found = make_optimisers(model, Schedule()), {}
 

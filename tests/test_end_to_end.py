@@ -8,7 +8,8 @@ from safetensors.torch import load_file
 from toys import czsl, read_table, run_stages, set_params, shrink
 
 from pipeline.features.backbone import Conv4
-from pipeline.models.episodic import EpisodicProblem, Vocabulary
+from pipeline.models.base import Vocabulary
+from pipeline.models.episodic import EpisodicProblem
 from pipeline.models.fine_tuned import Backbone, FineTunedEpisodic
 from pipeline.models.metacgl import MetaCgl
 from pipeline.settings.data import BENCHMARKS

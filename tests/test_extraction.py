@@ -12,9 +12,10 @@ from torchvision import models, transforms
 from toys import PATTERNS, czsl, error_of, make_photos, picture, set_params
 
 from pipeline.datasets.manifest import read_manifest
-from pipeline.features import encoder, extraction
-from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD, load_resnet18
-from pipeline.features.cache import STAGES
+from pipeline.features import encoder, extraction, runtimes
+from pipeline.features.architectures import load_resnet18
+from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD
+from pipeline.features.recipe import STAGES
 
 
 @pytest.fixture
@@ -32,13 +33,13 @@ def extract():
 
 
 def test_the_cache_holds_what_torchvision_computes_at_each_stage(workspace, table, weights):
-    set_params(workspace, extract={"resize": 64, "crop": 56})
+    set_params(workspace, extract={"resize": 72, "crop": 64})
     extract()
     network, expected = models.resnet18().eval(), []
     network.load_state_dict(load_file(weights))
-    for layer in (network.layer1, network.layer2, network.layer3, network.layer4):
-        layer.register_forward_hook(lambda _, __, maps: expected.append(maps.mean((2, 3)).detach()))
-    steps = [transforms.Resize(64), transforms.CenterCrop(56), transforms.ToTensor()]
+    for layer in (network.maxpool, network.layer1, network.layer2, network.layer3, network.layer4):
+        layer.register_forward_hook(lambda _, __, maps: expected.append(maps.detach()))
+    steps = [transforms.Resize(72), transforms.CenterCrop(64), transforms.ToTensor()]
     transform = transforms.Compose([*steps, transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)])
     images = [row.image for row in read_manifest(workspace / "data/raw/toy/manifest.csv").rows]
     network(torch.stack([transform(Image.open(image)) for image in images]))
@@ -46,7 +47,12 @@ def test_the_cache_holds_what_torchvision_computes_at_each_stage(workspace, tabl
         assert list(file["images"].asstr()) == images
         assert {"backbone", "weights_sha256", "transform", "precision", "format_version"} <= set(file.attrs)
         for stage, maps in zip(STAGES, expected, strict=True):
-            np.testing.assert_allclose(file[stage][:], maps, atol=1e-3)
+            np.testing.assert_allclose(file[stage][:], maps.mean((2, 3)), atol=1e-3)
+            np.testing.assert_allclose(file[f"spread/{stage}"][:], maps.std((2, 3), correction=0), atol=3e-3)
+            agreement = torch.einsum("ncyx,nc->nyx", expected[-1], expected[-1].mean((2, 3))) ** 2
+            places = torch.kron(agreement, torch.ones(1, *[maps.shape[2] // 2] * 2))
+            focused = torch.einsum("ncyx,nyx->nc", maps, places / places.sum((1, 2), keepdim=True))
+            np.testing.assert_allclose(file[f"focus/{stage}"][:], focused, atol=1e-3)
 
 
 def test_only_new_pictures_are_extracted(table):
@@ -103,17 +109,17 @@ def test_an_image_that_changes_after_the_manifest_is_not_stored_under_its_old_ha
 
 def test_pytorch_stands_in_for_onnx_runtime_with_the_same_features(weights, monkeypatch, caplog):
     backbone, pixels = load_resnet18(weights), np.stack([picture("red", pattern, 0) for pattern in PATTERNS])
-    fast = encoder.onnx_network(backbone, 32)(pixels)
+    fast = runtimes.onnx_network(backbone, 32)(pixels)
     monkeypatch.setattr(torch.onnx, "export", None)
-    np.testing.assert_allclose(encoder._cpu_network(backbone, 32)(pixels), fast, atol=1e-4)
+    np.testing.assert_allclose(runtimes.cpu_network(backbone, 32)(pixels), fast, atol=1e-4)
     assert "Using PyTorch" in caplog.text
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_gives_the_same_features(weights):
     backbone, pixels = load_resnet18(weights), np.stack([picture("red", pattern, 0) for pattern in PATTERNS])
-    on_gpu = encoder.torch_network(backbone, torch.device("cuda"))(pixels)
-    np.testing.assert_allclose(on_gpu, encoder.onnx_network(backbone, 32)(pixels), atol=1e-3)
+    on_gpu = runtimes.torch_network(backbone, torch.device("cuda"))(pixels)
+    np.testing.assert_allclose(on_gpu, runtimes.onnx_network(backbone, 32)(pixels), atol=1e-3)
 
 
 class Trap:

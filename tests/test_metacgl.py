@@ -11,7 +11,8 @@ from toys import additive_features, grid_manifest
 from pipeline.episodes.metrics import summarise
 from pipeline.episodes.sampler import EpisodeSampler
 from pipeline.errors import CzslError
-from pipeline.models.episodic import EpisodicProblem, Vocabulary
+from pipeline.models.base import Vocabulary
+from pipeline.models.episodic import EpisodicProblem
 from pipeline.models.graph import Nodes, propagate
 from pipeline.models.metacgl import MetaCgl
 from pipeline.models.visprod import EpisodicVisProd

@@ -25,13 +25,18 @@ COLOURS = {
 }
 PATTERNS = ("left", "right", "top", "bottom", "stripes", "box")
 SMALL = {"hidden_width": 32, "width": 32, "dropout": 0.1}
+FEW_STAGES = {"stages": ["stem", "stage1", "stage3"], "poolings": ["mean", "spread"], "rank": 32}
 TINY = {
     "extract": {"resize": 32, "crop": 32},
     "train": {
         "epochs": 12,
         "batch_size": 32,
         "learning_rate": 5e-3,
-        "models": {"sad-sp": SMALL | {"attention_width": 8, "generator_width": 8}, "visprod-pp": SMALL},
+        "models": {
+            "sad-sp": SMALL | {"attention_width": 8, "generator_width": 8},
+            "visprod-pp": SMALL,
+            "facet": FEW_STAGES | {"width": 32, "epochs": 3},
+        },
     },
     "end_to_end": {"epochs": 1, "batch_size": 32, "conv4_size": 16},
     "gamma_grid": {"step": 0.25},
@@ -40,7 +45,10 @@ TINY = {
         "episodes": 6,
         "validate_every": 3,
         "fit_steps": 5,
-        "models": {"metacgl": {"width": 16, "hidden_width": 16, "map_width": 4}},
+        "models": {
+            "metacgl": {"width": 16, "hidden_width": 16, "map_width": 4},
+            "meta-facet": FEW_STAGES | {"episodes": 6, "validate_every": 3},
+        },
     },
 }
 
@@ -57,7 +65,7 @@ def error_of(*arguments):
 
 def run_stages(*datasets):
     for dataset in datasets:
-        for stage in ("extract", "embed", "train", "infer", "evaluate", "ablate", "gamma-grid"):
+        for stage in ("extract", "embed", "train", "infer", "evaluate", "ablate", "gamma-grid", "analyse"):
             czsl(stage, "--dataset", dataset)
     czsl("report")
 

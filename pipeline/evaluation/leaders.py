@@ -47,8 +47,8 @@ def dense_leaders(blocks: Iterable[np.ndarray], space: PairSpace) -> Leaders:
     """From any scores, given as blocks of (some images, pairs)."""
     seen, unseen = [], []
     for block in blocks:
-        seen.append(_best_of(block[:, space.seen], space.seen))
-        unseen.append(_best_of(block[:, space.unseen], space.unseen))
+        seen.append(_best_of(block.take(space.seen, axis=1), space.seen))
+        unseen.append(_best_of(block.take(space.unseen, axis=1), space.unseen))
     return Leaders(_joined(seen), _joined(unseen))
 
 

@@ -26,7 +26,10 @@ class Figure:
 
 @dataclass(frozen=True)
 class RunResults:
-    """`manifest` is the digest of the data. `curves` holds what is plotted and not tabled, as named columns."""
+    """`manifest` is the digest of the data. `curves` holds what is plotted and not tabled, as named columns.
+
+    `searches` holds each variant's trials, and `chosen` what validation set after training.
+    """
 
     dataset: str
     model: str
@@ -38,6 +41,8 @@ class RunResults:
     figures: list[Figure] = field(default_factory=list)
     curves: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
     skipped: str | None = None
+    searches: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
+    chosen: dict[str, float] = field(default_factory=dict)
 
     def write(self, path: Path) -> None:
         RESULTS.write_json(path, asdict(self))

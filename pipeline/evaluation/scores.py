@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.evaluation.blend import Blend, PrimitiveScores, revised_probability
-from pipeline.evaluation.leaders import Best, Leaders, product_leaders
+from pipeline.evaluation.calibration import Crowds
+from pipeline.evaluation.leaders import NO_PAIR, Best, Leaders, product_leaders
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD, WORLDS, PairSpace
 from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.formats import Format
@@ -18,18 +19,35 @@ EVALUATED_SPLITS = ("val", "test")
 
 @dataclass(frozen=True)
 class ProductScores:
-    """A split's probabilities per primitive. A pair's score is the product of its two (eq. 10)."""
+    """A split's probabilities per primitive. A pair's score is the product of its two (eq. 10).
+
+    `feasible`, (pairs,), masks the candidates of the open world, for a model that rules some out.
+    """
 
     state: PrimitiveScores[np.ndarray]
     object: PrimitiveScores[np.ndarray]
+    feasible: np.ndarray | None = None
 
     @property
     def has_gamma(self) -> bool:
         return self.state.attention is not None
 
     def leaders(self, space: PairSpace, blend: Blend) -> Leaders:
-        states, objects = revised_probability(self.state, blend.state), revised_probability(self.object, blend.object)
-        return product_leaders(states, objects, space)
+        return product_leaders(*self._revised(blend), self._narrowed(space))
+
+    def crowds(self, space: PairSpace, blend: Blend, leaders: Leaders) -> Crowds:
+        (states, objects), space = self._revised(blend), self._narrowed(space)
+        found = []
+        for kind, best in ((space.is_seen, leaders.seen), (~space.is_seen, leaders.unseen)):
+            total = (states @ (kind & space.is_candidate).reshape(space.states, -1).astype(float) * objects).sum(axis=1)
+            found.append(np.where(best.pair == NO_PAIR, 0, np.maximum(total / np.maximum(best.score, 1e-200), 1)))
+        return Crowds(*found)
+
+    def _revised(self, blend: Blend) -> tuple[np.ndarray, np.ndarray]:
+        return revised_probability(self.state, blend.state), revised_probability(self.object, blend.object)
+
+    def _narrowed(self, space: PairSpace) -> PairSpace:
+        return space if self.feasible is None or space.candidates is not None else space.within(self.feasible)
 
 
 @dataclass(frozen=True)
@@ -37,10 +55,14 @@ class LeaderScores:
     """A split's leaders in each world, for a model whose scores are no product."""
 
     worlds: dict[str, Leaders]
+    open_crowds: Crowds | None = None
     has_gamma = False
 
     def leaders(self, space: PairSpace, blend: Blend) -> Leaders:
         return self.worlds[OPEN_WORLD if space.candidates is None else CLOSED_WORLD]
+
+    def crowds(self, space: PairSpace, blend: Blend, leaders: Leaders) -> Crowds | None:
+        return self.open_crowds
 
 
 SplitScores = ProductScores | LeaderScores
@@ -49,10 +71,12 @@ SplitScores = ProductScores | LeaderScores
 def write_scores(path: Path, splits: dict[str, SplitScores], about: dict[str, Any]) -> None:
     arrays: Arrays = {}
     for split, scores in splits.items():
-        groups: dict[str, PrimitiveScores[np.ndarray] | Best] = {}
+        groups: dict[str, PrimitiveScores[np.ndarray] | Best | Crowds] = {}
         if isinstance(scores, ProductScores):
             groups = {"state": scores.state, "object": scores.object}
+            arrays |= {} if scores.feasible is None else {f"{split}/feasible": scores.feasible}
         else:
+            groups = {} if scores.open_crowds is None else {"crowds": scores.open_crowds}
             for world, leaders in scores.worlds.items():
                 groups |= {f"{world}/seen": leaders.seen, f"{world}/unseen": leaders.unseen}
         for group, parts in groups.items():
@@ -73,7 +97,9 @@ def read_scores(path: Path) -> tuple[dict[str, SplitScores], dict[str, Any]]:
     with SCORES.reading(path):
         for split in EVALUATED_SPLITS:
             if state := group(f"{split}/state"):
-                splits[split] = ProductScores(PrimitiveScores(**state), PrimitiveScores(**group(f"{split}/object")))
+                parts = PrimitiveScores(**state), PrimitiveScores(**group(f"{split}/object"))
+                splits[split] = ProductScores(*parts, arrays.get(f"{split}/feasible"))
             else:
-                splits[split] = LeaderScores({world: leaders(f"{split}/{world}") for world in WORLDS})
+                crowds = Crowds(**stored) if (stored := group(f"{split}/crowds")) else None
+                splits[split] = LeaderScores({world: leaders(f"{split}/{world}") for world in WORLDS}, crowds)
     return splits, about

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from pipeline.datasets.manifest import Manifest
 from pipeline.evaluation.blend import BRANCH_ABLATIONS, MODULE_ABLATIONS, Blend
+from pipeline.evaluation.calibration import Outcomes, confidence_figures, coverage, reliability
 from pipeline.evaluation.protocol import Evaluation, Figures
 from pipeline.evaluation.results import Figure
-from pipeline.evaluation.scores import EVALUATED_SPLITS, SplitScores
+from pipeline.evaluation.scores import EVALUATED_SPLITS, ProductScores, SplitScores
 from pipeline.evaluation.space import OPEN_WORLD, WORLDS, PairSpace
 
 GammaPair = tuple[float, float]
@@ -30,6 +33,24 @@ class Study:
     def main_figures(self, gamma: GammaPair) -> Iterator[Figure]:
         for world in WORLDS:
             yield from self._with_val_bias(world, "full", gamma, Blend.of(*gamma))
+
+    def outcomes(self, split: str, blend: Blend) -> Outcomes | None:
+        """In the open world. None if the scores were stored without what calibration needs."""
+        evaluation, scores = self.evaluation(split, blend), self.scores[split]
+        crowds = scores.crowds(evaluation.space, blend, evaluation.leaders)
+        return None if crowds is None else Outcomes.of(evaluation, crowds, isinstance(scores, ProductScores))
+
+    def confidence(self, gamma: GammaPair) -> tuple[list[Figure], dict[str, dict[str, np.ndarray]]]:
+        """The figures of `predict`'s score at the validation bias, and its curves on test."""
+        val, test = (self.outcomes(split, Blend.of(*gamma)) for split in EVALUATED_SPLITS)
+        if val is None or test is None:
+            return [], {}
+        platt = val.calibration(bias := self.evaluation("val", Blend.of(*gamma)).exact_curve().best_bias())
+        figures = list[Figure]()
+        for split, outcomes in zip(EVALUATED_SPLITS, (val, test), strict=True):
+            raw, right = outcomes.first_tags(bias)
+            figures += self._records(OPEN_WORLD, "full", split, gamma, confidence_figures(raw, right, platt))
+        return figures, {"reliability": reliability(platt(raw), right), "coverage": coverage(platt(raw), right)}
 
     def ablation_figures(self, gamma: GammaPair) -> Iterator[Figure]:
         for variant, terms in (MODULE_ABLATIONS | BRANCH_ABLATIONS).items() if self.has_gamma else ():

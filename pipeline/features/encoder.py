@@ -1,11 +1,7 @@
 """Image files to features, as a stream: memory does not grow with the number of files."""
 
-import copy
 import hashlib
-import io
-import logging
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,13 +9,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from pipeline.datasets.images import BadImageError, centre_crop, decode, read_bytes
-from pipeline.errors import first_line
+from pipeline.datasets.images import AMPLE_SIDE, BadImageError, centre_crop, decode, read_bytes
+from pipeline.features.recipe import INT8, Recipe
+from pipeline.features.runtimes import cpu_network, torch_network
 from pipeline.parallel import batched, ordered_map, usable_cores
 
-log = logging.getLogger(__name__)
-
-Network = Callable[[np.ndarray], np.ndarray]
 # On a CPU, a batch whose activations stay in the processor's cache beats a large one.
 CPU_BATCH_PIXELS = 4 * 224 * 224
 ACCELERATOR_BATCH = 64
@@ -42,11 +36,15 @@ class Encoder:
     On an accelerator the cores decode ahead while it encodes.
     """
 
-    def __init__(self, backbone: nn.Module, resize: int, crop: int, device: torch.device) -> None:
-        self._resize, self._crop = resize, crop
-        self._on_cpu = device.type == "cpu"
+    def __init__(self, backbone: nn.Module, recipe: Recipe, device: torch.device) -> None:
+        self._resize, self._crop = recipe.resize, (crop := recipe.crop)
+        self._least_side = recipe.resize if recipe.reduced_decoding else AMPLE_SIDE
+        self._on_cpu = device.type == "cpu" or recipe.precision == INT8
         self._batch_size = max(1, CPU_BATCH_PIXELS // crop**2) if self._on_cpu else ACCELERATOR_BATCH
-        self._network = _cpu_network(backbone, crop) if self._on_cpu else torch_network(backbone, device)
+        if self._on_cpu:
+            self._network = cpu_network(backbone, crop, recipe.precision)
+        else:
+            self._network = torch_network(backbone, device, recipe.precision)
 
     def encode(self, paths: Iterable[Path]) -> Iterator[Encoded]:
         """Batches, in the order of `paths`."""
@@ -60,7 +58,7 @@ class Encoder:
         for path in paths:
             try:
                 content = read_bytes(path)
-                pixels.append(centre_crop(decode(content), self._resize, self._crop))
+                pixels.append(centre_crop(decode(content, self._least_side), self._resize, self._crop))
             except BadImageError as error:
                 batch.failures.append((path, str(error)))
             else:
@@ -70,45 +68,3 @@ class Encoder:
 
     def _run(self, batch: Encoded, pixels: list[np.ndarray]) -> Encoded:
         return Encoded(batch.paths, batch.hashes, self._network(np.stack(pixels)), batch.failures) if pixels else batch
-
-
-def torch_network(backbone: nn.Module, device: torch.device) -> Network:
-    module = copy.deepcopy(backbone).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-
-    def run(pixels: np.ndarray) -> np.ndarray:
-        # cuDNN would otherwise round to TF32, and the cache says float32.
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            features: np.ndarray = module(torch.from_numpy(pixels).to(device)).cpu().numpy()
-        return features
-
-    return run
-
-
-def onnx_network(backbone: nn.Module, crop: int) -> Network:
-    """ONNX Runtime folds BatchNorm and fuses ReLU and the residual sums into blocked convolutions."""
-    import onnxruntime
-
-    graph = io.BytesIO()
-    with warnings.catch_warnings(action="ignore"):  # the tracing exporter is deprecated, and several times faster
-        torch.onnx.export(
-            backbone.eval(),
-            (torch.zeros(1, crop, crop, 3, dtype=torch.uint8),),
-            graph,  # type: ignore[arg-type]
-            dynamo=False,
-            input_names=["pixels"],
-            dynamic_axes={"pixels": {0: "images"}},
-        )
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(graph.getvalue(), options, providers=["CPUExecutionProvider"])
-    return lambda pixels: session.run(None, {"pixels": pixels})[0]
-
-
-def _cpu_network(backbone: nn.Module, crop: int) -> Network:
-    try:
-        return onnx_network(backbone, crop)
-    except Exception as error:  # PyTorch computes the same features, so any failure here costs speed alone
-        log.warning("ONNX Runtime is not usable (%s). Using PyTorch, which is slower.", first_line(error))
-        return torch_network(backbone, torch.device("cpu"))

@@ -10,7 +10,8 @@ import numpy as np
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.errors import CzslError
-from pipeline.features.cache import Recipe, write_cache
+from pipeline.features.cache import BLOCK_ROWS, write_cache
+from pipeline.features.recipe import Recipe
 from pipeline.features.store import FeatureStore
 from pipeline.parallel import batched
 from pipeline.progress import progress_bar
@@ -24,7 +25,6 @@ log = logging.getLogger(__name__)
 # A killed run loses one unsaved shard at most.
 SHARD_ROWS = 1024
 SHARD_SECONDS = 10.0
-COPY_ROWS = 8192
 
 
 def extract_features(
@@ -54,7 +54,7 @@ def extract_features(
         store = FeatureStore(folder)
         if not all(content_hash in store for content_hash in new):
             raise CzslError(f"{folder} lacks the other machines' features. Put the workspace on a shared file system.")
-    write_cache(path, manifest, recipe, map(store.get, batched((row.sha256 for row in manifest.rows), COPY_ROWS)))
+    write_cache(path, manifest, recipe, map(store.get, batched((row.sha256 for row in manifest.rows), BLOCK_ROWS)))
 
 
 def _encode_into(store: FeatureStore, encoder: "Encoder", pictures: dict[str, Path]) -> None:

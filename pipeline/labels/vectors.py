@@ -11,7 +11,7 @@ from pipeline.labels.encoder import encode_phrases
 from pipeline.labels.word_vectors import look_up_phrases
 from pipeline.labels.words import label_words
 from pipeline.settings.data import EmbedSettings
-from pipeline.storage.arrays import read_arrays, write_arrays
+from pipeline.storage.arrays import read_about, read_arrays, write_arrays
 from pipeline.storage.formats import Format
 
 LABEL_VECTORS = Format("label vector file", 1, "Run `czsl-stage embed`, or `dvc repro`, to make it again.")
@@ -32,11 +32,16 @@ class LabelVectors:
         about = {"states": self.states, "objects": self.objects, "origin": self.origin}
         write_arrays(path, LABEL_VECTORS, arrays, about)
 
+    @staticmethod
+    def any_in(path: Path) -> bool:
+        """The file is empty where no model was to read it."""
+        return bool(read_about(path, LABEL_VECTORS))
+
     @classmethod
     def read(cls, path: Path) -> "LabelVectors":
         arrays, about = read_arrays(path, LABEL_VECTORS)
         if not arrays:
-            raise CzslError(f"{path} holds no vectors. List the model in episodic_models. {LABEL_VECTORS.remedy}")
+            raise CzslError(f"{path} holds no vectors. {LABEL_VECTORS.remedy}")
         return cls(**about, state_vectors=arrays["state_vectors"], object_vectors=arrays["object_vectors"])
 
 

@@ -1,7 +1,7 @@
 """What an open-world model is: layers, losses and scoring. The loop in `pipeline.training` does the rest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,16 +11,32 @@ from pipeline.evaluation.blend import PrimitiveScores
 
 # Named terms. The loop minimises their sum, and logs each.
 Losses = dict[str, Tensor]
+# The values that each scalar buffer of that name may take.
+Choices = dict[str, Sequence[float]]
+
+
+class Vocabulary(NamedTuple):
+    """Label vectors: (states, label width) and (objects, label width). Any number of each."""
+
+    states: Tensor
+    objects: Tensor
 
 
 @dataclass(frozen=True)
 class Problem:
-    """What a model may know before it sees an image. `seen_pairs`, (pairs,), holds `state * objects + object`."""
+    """What a model may know before it sees an image. `seen_pairs`, (pairs,), holds `state * objects + object`.
+
+    `labels` are unit vectors, for a model whose entry asks for them. It must keep what it needs of them among its
+    weights: they are zeros when stored weights are about to be loaded.
+    """
 
     states: int
     objects: int
     feature_width: int
     seen_pairs: Tensor
+    labels: Vocabulary | None = None
+    # The widths of the cache's arrays that make up a feature.
+    array_widths: tuple[int, ...] = ()
 
 
 class Batch(NamedTuple):
@@ -30,6 +46,10 @@ class Batch(NamedTuple):
     states: Tensor
     objects: Tensor
     epoch: int = 0
+
+
+# Each call goes through the training images once, in order and without augmentation.
+Passes = Callable[[], Iterable[Batch]]
 
 
 class Step(NamedTuple):
@@ -42,9 +62,16 @@ class Step(NamedTuple):
 class Model(nn.Module, ABC):
     """Subclass `ProductModel` or `PairModel`, with a constructor that takes a `Problem` and the model's options."""
 
+    def prepare(self, passes: Passes) -> None:
+        """Before training, set the buffers that follow from the training set in closed form."""
+
     def steps(self) -> list[Step]:
         """The updates that each batch makes, in order. End to end, the backbone is updated with the last."""
         return [Step(list(self.parameters()))]
+
+    def choices(self) -> Choices:
+        """Buffers to set after training, each in turn, to the value with the best validation AUC."""
+        return {}
 
     @abstractmethod
     def losses(self, batch: Batch) -> Iterator[Losses]:
@@ -58,6 +85,10 @@ class ProductModel(Model):
     def primitives(self, features: Tensor) -> tuple[PrimitiveScores[Tensor], PrimitiveScores[Tensor]]:
         """The probabilities of states, (images, states), and of objects, (images, objects)."""
 
+    def feasible_pairs(self) -> Tensor | None:
+        """A mask, (states × objects,), of the pairs that stay candidates in the open world. None keeps all."""
+        return None
+
 
 class PairModel(Model):
     """Scores every pair itself. It is asked for a few images at a time."""
@@ -65,3 +96,18 @@ class PairModel(Model):
     @abstractmethod
     def pair_scores(self, features: Tensor) -> Tensor:
         """Logits, (images, states × objects)."""
+
+
+class EvidenceModel(PairModel):
+    """Its scores come in two steps, so that validation can try its `choices` without repeating the costly first."""
+
+    @abstractmethod
+    def evidence(self, features: Tensor) -> Tensor:
+        """All that depends on no choice. (images, any width)."""
+
+    @abstractmethod
+    def weigh(self, evidence: Tensor) -> Tensor:
+        """Logits, (images, states × objects)."""
+
+    def pair_scores(self, features: Tensor) -> Tensor:
+        return self.weigh(self.evidence(features))

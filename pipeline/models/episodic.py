@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, layer_norm
+
+from pipeline.models.base import Passes, Vocabulary
 
 Parameters = dict[str, Tensor]
 
@@ -15,27 +16,30 @@ Parameters = dict[str, Tensor]
 class EpisodicProblem:
     feature_width: int
     label_width: int
-
-
-class Vocabulary(NamedTuple):
-    """An episode's label vectors: (states, label width) and (objects, label width). Any number of each."""
-
-    states: Tensor
-    objects: Tensor
+    array_widths: tuple[int, ...] = ()
 
 
 class EpisodicModel(nn.Module, ABC):
     """Subclass it with a constructor that takes an `EpisodicProblem` and the model's options.
 
     `mixup_alpha` asks the loop for Compositional Mixup on the queries, and `bilevel` for the inner step in training.
+    A `closed_form` model adapts by its `solve`, and not by gradient.
     """
 
+    closed_form: bool = False
     mixup_alpha: float | None = None
     bilevel: bool = True
 
     @abstractmethod
     def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
         """Logits over the grid, (images, states × objects). A row must depend on its own image alone."""
+
+    def prepare(self, passes: Passes, labels: Vocabulary) -> None:
+        """Before meta-training, set the buffers that follow from the training split. `labels` are the dataset's."""
+
+    def solve(self, features: Tensor, targets: Tensor, vocabulary: Vocabulary) -> Parameters:
+        """The buffers that adapt a `closed_form` model to a support set. `targets` are as in `support_loss`."""
+        raise NotImplementedError
 
     def starting_point(self, support: Tensor, vocabulary: Vocabulary) -> Parameters:
         """The parameters to adapt, by name, and any buffers to set from the support images. Shapes may vary."""
@@ -44,6 +48,14 @@ class EpisodicModel(nn.Module, ABC):
     def loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """`targets` are cells, (images,), or distributions over them, (images, cells)."""
         return cross_entropy(logits, targets)
+
+    def support_loss(self, features: Tensor, targets: Tensor, vocabulary: Vocabulary) -> Tensor:
+        """What adaptation lowers. `targets` are cells, (images,), or weighted one-hot rows, (images, cells)."""
+        return self.loss(self(features, vocabulary), targets)
+
+    def query_loss(self, logits: Tensor, targets: Tensor, support_cells: Tensor) -> Tensor:
+        """What meta-training lowers."""
+        return self.loss(logits, targets)
 
 
 class CentredModel(EpisodicModel):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from pipeline.models.layers import pair_sums
+
 
 class Nodes(NamedTuple):
     """(states, width), (objects, width) and (states, objects, width)."""
@@ -25,14 +27,18 @@ def propagate(nodes: Nodes) -> Nodes:
 
     The graph is a full grid, so sums along it replace the adjacency matrix.
     """
-    state_count, object_count = nodes.pairs.shape[:2]
-    scales = [1 / math.sqrt(degree) for degree in (2 * object_count + 1, 2 * state_count + 1, 3)]
+    scales = _scales(*nodes.pairs.shape[:2])
     states, objects, pairs = (values * scale for values, scale in zip(nodes, scales, strict=True))
     return Nodes(
         (states + objects.sum(0) + pairs.sum(1)) * scales[0],
         (objects + states.sum(0) + pairs.sum(0)) * scales[1],
         (pairs + states[:, None] + objects[None]) * scales[2],
     )
+
+
+def _scales(states: int, objects: int) -> list[float]:
+    """D^-1/2 of a state, of an object and of a pair."""
+    return [1 / math.sqrt(degree) for degree in (2 * objects + 1, 2 * states + 1, 3)]
 
 
 class GraphNetwork(nn.Module):
@@ -46,6 +52,20 @@ class GraphNetwork(nn.Module):
     def forward(self, nodes: Nodes) -> Nodes:
         hidden = self._layer(self.first, nodes, rectify=True)
         return self._layer(self.second, hidden, rectify=False)
+
+    def pair_nodes(self, states: Tensor, objects: Tensor, pairs: Tensor) -> Tensor:
+        """`forward(Nodes.of(states, objects)).pairs` for the listed pairs alone, (pairs, outputs).
+
+        A pair starts as a mean, so the first layer's sums over all pairs are sums over the primitives.
+        """
+        by_state, by_object, by_pair = _scales(len(states), len(objects))
+        states, objects, bias = states @ self.first.weight.T, objects @ self.first.weight.T, self.first.bias
+        state_part, object_part = (by_state + by_pair / 2) * states, (by_object + by_pair / 2) * objects
+        state_nodes = by_state * ((by_state + by_pair * len(objects) / 2) * states + object_part.sum(0)) + bias
+        object_nodes = by_object * ((by_object + by_pair * len(states) / 2) * objects + state_part.sum(0)) + bias
+        own = pair_sums(by_pair * state_part + bias, by_pair * object_part, pairs).relu()
+        ends = pair_sums(by_state * state_nodes.relu(), by_object * object_nodes.relu(), pairs)
+        return self.second(by_pair * (by_pair * own + ends))
 
     def _layer(self, linear: nn.Linear, nodes: Nodes, rectify: bool) -> Nodes:
         states, objects, pairs = propagate(nodes) if self._edges else nodes

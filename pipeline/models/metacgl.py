@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from pipeline.models.episodic import CentredModel, EpisodicProblem, Vocabulary
+from pipeline.models.base import Vocabulary
+from pipeline.models.episodic import CentredModel, EpisodicProblem
 from pipeline.models.graph import GraphNetwork, Nodes
 from pipeline.settings.episodic import MetaCglOptions
 

@@ -1,23 +1,53 @@
-"""VisProd: a classifier per primitive, and the product of their probabilities."""
+"""VisProd (Misra et al.): a classifier per primitive, and the product of their probabilities."""
+
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
 
-from pipeline.models.episodic import CentredModel, EpisodicProblem, Parameters, Vocabulary
+from pipeline.evaluation.blend import PrimitiveScores
+from pipeline.models.base import Batch, Losses, Problem, ProductModel, Vocabulary
+from pipeline.models.episodic import CentredModel, EpisodicProblem, Parameters
 from pipeline.settings.base import Settings
 
 WIDTH = 128
 
 
-class EpisodicVisProd(CentredModel):
+class Classifiers(nn.Module):
+    """A projection and a classifier for each primitive."""
+
+    def add_classifiers(self, feature_width: int, states: int, objects: int) -> None:
+        self.state_projection, self.object_projection = nn.Linear(feature_width, WIDTH), nn.Linear(feature_width, WIDTH)
+        self.state_classifier = nn.Parameter(torch.zeros(states, WIDTH))
+        self.object_classifier = nn.Parameter(torch.zeros(objects, WIDTH))
+
+    def logits(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """(images, states) and (images, objects)."""
+        states = self.state_projection(features) @ self.state_classifier.T
+        return states, self.object_projection(features) @ self.object_classifier.T
+
+
+class VisProd(ProductModel, Classifiers):
+    def __init__(self, problem: Problem, options: Settings) -> None:
+        super().__init__()
+        self.add_classifiers(problem.feature_width, problem.states, problem.objects)
+
+    def losses(self, batch: Batch) -> Iterator[Losses]:
+        states, objects = self.logits(batch.features)
+        yield {"state": cross_entropy(states, batch.states), "object": cross_entropy(objects, batch.objects)}
+
+    def primitives(self, features: Tensor) -> tuple[PrimitiveScores[Tensor], PrimitiveScores[Tensor]]:
+        states, objects = self.logits(features)
+        return PrimitiveScores(states.softmax(1)), PrimitiveScores(objects.softmax(1))
+
+
+class EpisodicVisProd(CentredModel, Classifiers):
     """Every class of a primitive starts from one shared row, so the model fits any vocabulary in any order."""
 
     def __init__(self, problem: EpisodicProblem, options: Settings) -> None:
         super().__init__(problem)
-        self.state_projection = nn.Linear(problem.feature_width, WIDTH)
-        self.object_projection = nn.Linear(problem.feature_width, WIDTH)
-        self.state_classifier = nn.Parameter(torch.zeros(1, WIDTH))
-        self.object_classifier = nn.Parameter(torch.zeros(1, WIDTH))
+        self.add_classifiers(problem.feature_width, 1, 1)
 
     def starting_point(self, support: Tensor, vocabulary: Vocabulary) -> Parameters:
         return super().starting_point(support, vocabulary) | {
@@ -27,7 +57,5 @@ class EpisodicVisProd(CentredModel):
 
     def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
         """A softmax over these sums is the product of the two primitives' softmaxes."""
-        features = self.centred(features)
-        states = self.state_projection(features) @ self.state_classifier.T
-        objects = self.object_projection(features) @ self.object_classifier.T
+        states, objects = self.logits(self.centred(features))
         return (states[:, :, None] + objects[:, None, :]).flatten(1)

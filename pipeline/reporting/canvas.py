@@ -24,6 +24,12 @@ STYLE = {
 DPI = 120
 
 
+def legend_below(axes: Axes) -> None:
+    """One panel's legend, under the whole picture."""
+    handles, labels = axes.get_legend_handles_labels()
+    axes.figure.legend(handles, labels, loc="outside lower center", ncols=min(len(labels), 4), fontsize=8)
+
+
 @contextlib.contextmanager
 def canvas(
     path: Path, title: str, columns: int = 1, rows: int = 1, size: tuple[float, float] = (4.4, 3.4)

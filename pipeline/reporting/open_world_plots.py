@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from pipeline.evaluation.results import RunResults
-from pipeline.reporting.canvas import canvas
+from pipeline.reporting.canvas import canvas, legend_below
 from pipeline.reporting.records import where
 
 
@@ -31,10 +31,11 @@ def draw_series(axes: Axes, series: Sequence[tuple[str, Sequence[Any], Sequence[
 
 def plot_seen_unseen(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:
     curves = [(run_title(run), run.curves["seen-unseen"]) for run in runs]
-    with canvas(path, f"{dataset}: open world, test split", size=(5.6, 4.0)) as (axes,):
+    with canvas(path, f"{dataset}: open world, test split", size=(5.8, 4.6)) as (axes,):
         draw_series(axes, [(name, curve["unseen"], curve["seen"]) for name, curve in curves])
         axes.set(xlabel="accuracy on unseen pairs (%)", ylabel="accuracy on seen pairs (%)", xlim=0, ylim=0)
-        axes.legend(loc="lower left", title="a line per seed" if len({run.seed for run in runs}) > 1 else None)
+        axes.set_title("a line per seed" if len({run.seed for run in runs}) > 1 else "")
+        legend_below(axes)
 
 
 def plot_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:

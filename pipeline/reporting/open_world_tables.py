@@ -26,7 +26,7 @@ def paper_tables(frame: pd.DataFrame) -> dict[str, Table]:
 
 def closed_world_table(frame: pd.DataFrame) -> Table:
     caption = f"The candidates are the seen pairs and the test split's own. {INTERVALS}"
-    rows = _model_rows(where(frame, task=CLOSED_WORLD, split="test", variant="full"))
+    rows = model_rows(where(frame, task=CLOSED_WORLD, split="test", variant="full"))
     return Table("Closed world", caption, ("dataset", "model", "mode"), STANDARD, rows)
 
 
@@ -36,7 +36,7 @@ def deployed_table(frame: pd.DataFrame) -> Table:
         "with the best HM on validation, and `predict` uses it. Accuracy is over all test images, for the pair, the "
         f"state and the object. AUC-exact is the area under the whole curve. {INTERVALS}"
     )
-    rows = _model_rows(where(frame, task=OPEN_WORLD, split="test", variant="full"))
+    rows = model_rows(where(frame, task=OPEN_WORLD, split="test", variant="full"))
     return Table("At the validation bias", caption, ("dataset", "model", "mode"), (*DEPLOYED, "AUC-exact"), rows)
 
 
@@ -69,7 +69,7 @@ def grid_table(frame: pd.DataFrame) -> Table:
     return Table("The γ grid", caption, ("dataset", "mode", "γ", "γ2", "γ3"), ("val AUC", "test AUC"), rows)
 
 
-def _model_rows(frame: pd.DataFrame, *more: str) -> list[dict[str, Any]]:
+def model_rows(frame: pd.DataFrame, *more: str) -> list[dict[str, Any]]:
     return [
         keys | {"model": keys["title"], "seeds": seed_count(group)} | means_by(group, "metric")
         for keys, group in groups(frame, ["dataset", "title", "mode", *more])
@@ -78,7 +78,7 @@ def _model_rows(frame: pd.DataFrame, *more: str) -> list[dict[str, Any]]:
 
 def _comparison(test: pd.DataFrame) -> Table:
     caption = f"Open world: every state × object is a candidate. `ff` is a frozen backbone. {INTERVALS}"
-    rows = _model_rows(with_sources(where(test, variant="full"), "sad-sp/table1"), "source")
+    rows = model_rows(with_sources(where(test, variant="full"), "sad-sp/table1"), "source")
     if any(row["model"].endswith("*") for row in rows):
         caption += " A star marks a model that uses outside knowledge."
     return Table(

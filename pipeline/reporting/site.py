@@ -7,6 +7,7 @@ import pandas as pd
 
 from pipeline.evaluation.space import OPEN_WORLD
 from pipeline.reporting import episodic_tables, open_world_tables
+from pipeline.reporting.analysis_tables import analysis_tables
 from pipeline.reporting.dataset_page import DatasetReport, dataset_page
 from pipeline.reporting.records import groups, means_by, results_csv, results_frame, seed_count, where
 from pipeline.reporting.table import Table
@@ -19,7 +20,7 @@ def write_report(folder: Path, reports: Sequence[DatasetReport]) -> pd.DataFrame
     """Fill an empty folder, and return the frame of results."""
     frame = results_frame(run for report in reports for run in (*report.open_world, *report.episodic))
     papers = {
-        "sad-sp": open_world_tables.paper_tables(frame),
+        "sad-sp": open_world_tables.paper_tables(frame) | analysis_tables(frame, {x.name: x.findings for x in reports}),
         "metacgl": episodic_tables.paper_tables(frame, {report.name: report.audit for report in reports}),
     }
     _write(folder / "results.csv", results_csv(frame))

@@ -13,6 +13,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ProperShare = Annotated[float, Field(gt=0, lt=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
+Search = dict[str, Annotated[list[Any], Field(min_length=1)]]
 
 
 class Settings(BaseModel):

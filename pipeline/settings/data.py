@@ -7,6 +7,7 @@ from pydantic import model_validator
 from pipeline.settings.base import Count, NonNegative, ProperShare, Settings, Whole
 
 BENCHMARKS = ("mit", "zappos", "cgqa", "rl-attr", "rl-act")
+FAST_LEAST_CROP = 96
 
 
 class Columns(Settings):
@@ -75,9 +76,21 @@ class DownloadSettings(Settings):
 
 
 class ExtractSettings(Settings):
-    weights: str = "timm/resnet18.a1_in1k"
+    backbone: str = "timm/resnet18.a1_in1k"
+    weights: str | None = None
     resize: Count = 256
     crop: Count = 224
+    fast: bool = False
+
+    @property
+    def weights_name(self) -> str:
+        return self.weights or self.backbone
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """What images are resized and cropped to. `fast` halves both, but never goes below `FAST_LEAST_CROP`."""
+        crop = min(self.crop, max(FAST_LEAST_CROP, self.crop // 2)) if self.fast else self.crop
+        return self.resize * crop // self.crop, crop
 
     @model_validator(mode="after")
     def _crop_fits(self) -> Self:

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from pipeline.settings.base import Count, NonNegative, Positive, Settings, Whole
+from pipeline.settings.base import Count, NonNegative, Positive, Search, Settings, Whole
 
 
 class EpisodeSettings(Settings):
@@ -22,11 +22,16 @@ class EpisodeSettings(Settings):
         return max(self.shots) + self.queries
 
 
+# The keys of the schedule that a baseline without MAML uses, and no other model does.
+FIT_KEYS = {"fit_steps", "fit_learning_rate"}
+
+
 class MetaSchedule(Settings):
     episodes: Count = 2000
     validate_every: Count = 250
     learning_rate: Positive = 3e-4
     weight_decay: NonNegative = 0.0
+    cosine_decay: bool = False
     inner_step: Positive = 0.2
     second_order: bool = True
     fit_steps: Count = 30
@@ -34,8 +39,12 @@ class MetaSchedule(Settings):
 
 
 class EpisodicTrainSettings(MetaSchedule):
-    """`models.NAME` holds that model's options, and any key of the schedule that it wants otherwise."""
+    """`models.NAME` holds that model's options, and any key of the schedule that it wants otherwise.
 
+    `search` lists values to try, for every model that has that key.
+    """
+
+    search: Search = {}
     models: dict[str, dict[str, Any]] = {}
 
 

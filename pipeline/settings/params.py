@@ -1,6 +1,8 @@
 """All settings together, as they stand in params.yaml."""
 
+import itertools
 from collections import Counter
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, field_validator, model_validator
@@ -8,8 +10,8 @@ from pydantic import Field, field_validator, model_validator
 from pipeline.errors import CzslError, suggestion
 from pipeline.settings.base import Count, Positive, Settings, Share, Whole, parse
 from pipeline.settings.data import BENCHMARKS, DownloadSettings, EmbedSettings, ExtractSettings, Source
-from pipeline.settings.episodic import EpisodeSettings, EpisodicTrainSettings, MetaSchedule
-from pipeline.settings.registry import NAME_PATTERN, NAME_RULE, Entry
+from pipeline.settings.episodic import FIT_KEYS, EpisodeSettings, EpisodicTrainSettings, MetaSchedule
+from pipeline.settings.registry import ALL, NAME_PATTERN, NAME_RULE, Entry
 from pipeline.settings.training import EndToEndSettings, Schedule, TrainSettings
 
 ORIGIN = "params.yaml"
@@ -57,12 +59,22 @@ class DatasetParams(Settings):
             )
         return self
 
-    def open_world(self, model: str, entry: Entry) -> tuple[Schedule, Settings]:
-        """A model's schedule and options."""
-        return _for_model(Schedule, self.train, "train", model, entry)
+    def open_world(self, model: str, entry: Entry, changes: dict[str, Any] | None = None) -> tuple[Schedule, Settings]:
+        """A model's schedule and options. `changes` are a candidate of its search."""
+        return _for_model(Schedule, self.train, "train", model, entry, changes)
 
-    def episodic(self, model: str, entry: Entry) -> tuple[MetaSchedule, Settings]:
-        return _for_model(MetaSchedule, self.train_episodic, "train_episodic", model, entry)
+    def episodic(
+        self, model: str, entry: Entry, changes: dict[str, Any] | None = None
+    ) -> tuple[MetaSchedule, Settings]:
+        return _for_model(MetaSchedule, self.train_episodic, "train_episodic", model, entry, changes)
+
+    def open_world_search(self, entry: Entry) -> list[dict[str, Any]]:
+        return _combinations(self.train.search, Schedule.model_fields, entry)
+
+    def episodic_search(self, entry: Entry, meta_learned: bool) -> list[dict[str, Any]]:
+        """A variant tries only the keys that it uses."""
+        used = MetaSchedule.model_fields.keys() - FIT_KEYS if meta_learned else FIT_KEYS
+        return _combinations(self.train_episodic.search, used, entry)
 
 
 class DistributedSettings(Settings):
@@ -82,8 +94,8 @@ class DistributedSettings(Settings):
 class Params(DatasetParams):
     format_version: int = 1
     datasets: Annotated[list[str], Field(min_length=1)] = ["shapes"]
-    models: Annotated[list[str], Field(min_length=1)] = ["sad-sp", "visprod-pp"]
-    episodic_models: list[str] = ["metacgl", "visprod"]
+    models: Annotated[list[str], Field(min_length=1)] = ["facet", "sad-sp", "visprod-pp"]
+    episodic_models: list[str] = ["meta-facet", "metacgl", "visprod"]
     modes: Annotated[list[Literal["ff", "end-to-end"]], Field(min_length=1)] = ["ff"]
     seeds: Annotated[list[Annotated[Whole, Field(lt=2**63)]], Field(min_length=1)] = [0]
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
@@ -97,6 +109,8 @@ class Params(DatasetParams):
     def _no_repeats(cls, values: list[Any]) -> list[Any]:
         if repeated := [value for value, count in Counter(values).items() if count > 1]:
             raise ValueError(f"'{repeated[0]}' is listed twice. Remove one.")
+        if ALL in values and len(values) > 1:
+            raise ValueError(f"'{ALL}' stands for every model. List it alone.")
         return values
 
     @model_validator(mode="after")
@@ -130,16 +144,29 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
+def _combinations(search: dict[str, list[Any]], schedule_keys: Iterable[str], entry: Entry) -> list[dict[str, Any]]:
+    keys = {*schedule_keys, *entry.options.model_fields} if entry.searched else set()
+    own = {key: values for key, values in search.items() if key in keys}
+    return [dict(zip(own, values, strict=True)) for values in itertools.product(*own.values())] if own else []
+
+
 S = TypeVar("S", bound=Settings)
 
 
 def _for_model(
-    kind: type[S], section: TrainSettings | EpisodicTrainSettings, key: str, model: str, entry: Entry
+    kind: type[S],
+    section: TrainSettings | EpisodicTrainSettings,
+    key: str,
+    model: str,
+    entry: Entry,
+    changes: dict[str, Any] | None,
 ) -> tuple[S, Settings]:
-    own = section.models.get(model, {})
+    own = entry.defaults | section.models.get(model, {}) | (changes or {})
     for name in own.keys() - (known := kind.model_fields.keys() | entry.options.model_fields.keys()):
         raise CzslError(f"{ORIGIN}: {key}.models.{model}: unknown key '{name}'. {suggestion(name, known)}")
-    schedule = section.model_dump(exclude={"models"}) | {name: own[name] for name in own if name in kind.model_fields}
+    schedule = section.model_dump(exclude={"models", "search"}) | {
+        name: own[name] for name in own if name in kind.model_fields
+    }
     options = {name: own[name] for name in own if name in entry.options.model_fields}
-    place = f"{key}.models.{model}"
+    place = f"{key}.search" if changes else f"{key}.models.{model}"
     return parse(kind, schedule, ORIGIN, place), parse(entry.options, options, ORIGIN, place)

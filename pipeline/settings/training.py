@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from pipeline.settings.base import Count, Dropout, NonNegative, Positive, Settings, Whole
+from pipeline.settings.base import Count, Dropout, NonNegative, Positive, Search, Settings, Whole
 
 
 class Schedule(Settings):
@@ -13,11 +13,16 @@ class Schedule(Settings):
     batch_size: Count = 256
     learning_rate: Positive = 2e-4
     weight_decay: NonNegative = 5e-5
+    cosine_decay: bool = False
 
 
 class TrainSettings(Schedule):
-    """`models.NAME` holds that model's options, and any key of the schedule that it wants otherwise."""
+    """`models.NAME` holds that model's options, and any key of the schedule that it wants otherwise.
 
+    `search` lists values to try, for every model that has that key.
+    """
+
+    search: Search = {}
     models: dict[str, dict[str, Any]] = {}
 
 

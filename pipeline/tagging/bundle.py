@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import CzslError
+from pipeline.evaluation.calibration import Outcomes
 from pipeline.evaluation.protocol import Curve
 from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.atomic import atomic_folder
@@ -17,7 +18,10 @@ DESCRIPTION, TENSORS = "model.json", "model.safetensors"
 
 @dataclass(frozen=True)
 class Bundle:
-    """`head` and `backbone` are weights. `curve` is the exact open-world curve on validation, at this `gamma`."""
+    """`head` and `backbone` are weights. `curve` is the exact open-world curve on validation, at this `gamma`.
+
+    `outcomes` are that split's too. A bundle without them gives scores that are not calibrated.
+    """
 
     card: Card
     head: Arrays
@@ -25,10 +29,12 @@ class Bundle:
     gamma: tuple[float, float]
     curve: Curve
     refitted: bool = False
+    outcomes: Outcomes | None = None
 
     def write(self, folder: Path) -> None:
         require_replaceable(folder)
         groups = {"head": self.head, "backbone": self.backbone, "curve": vars(self.curve)}
+        groups["outcomes"] = {} if self.outcomes is None else vars(self.outcomes)
         arrays = {f"{group}/{name}": array for group, own in groups.items() for name, array in own.items()}
         with atomic_folder(folder) as partial:
             write_arrays(partial / TENSORS, EXPORT, arrays, {})
@@ -40,9 +46,16 @@ class Bundle:
         about, (arrays, _) = EXPORT.read_json(folder / DESCRIPTION), read_arrays(folder / TENSORS, EXPORT)
         with EXPORT.reading(folder / DESCRIPTION):
             head, backbone, curve = (under(arrays, f"{group}/") for group in ("head", "backbone", "curve"))
+            outcomes = Outcomes(**stored) if (stored := under(arrays, "outcomes/")) else None
             gamma2, gamma3 = about["gamma"]
             return cls(
-                Card.from_plain(about["card"]), head, backbone, (gamma2, gamma3), Curve(**curve), about["refitted"]
+                Card.from_plain(about["card"]),
+                head,
+                backbone,
+                (gamma2, gamma3),
+                Curve(**curve),
+                about["refitted"],
+                outcomes,
             )
 
 

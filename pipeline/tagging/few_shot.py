@@ -10,7 +10,8 @@ from pipeline.datasets.manifest import Manifest
 from pipeline.evaluation.space import PairSpace
 from pipeline.features.encoder import Encoder
 from pipeline.labels.vectors import LabelVectors
-from pipeline.models.episodic import EpisodicModel, Vocabulary
+from pipeline.models.base import Vocabulary
+from pipeline.models.episodic import EpisodicModel
 from pipeline.settings.episodic import MetaSchedule
 from pipeline.tagging.stream import feature_batches, refuse
 from pipeline.tagging.tags import OnError, Tag, logit_probabilities, ranked_tags

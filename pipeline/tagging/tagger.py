@@ -12,9 +12,9 @@ from torch import Tensor
 from pipeline.devices import choose_device
 from pipeline.errors import CzslError, suggestion
 from pipeline.evaluation.blend import Blend, revised_probability
+from pipeline.evaluation.calibration import Platt, tempered
 from pipeline.evaluation.space import PairSpace
-from pipeline.features.backbone import ResNet18
-from pipeline.features.cache import stage_columns
+from pipeline.features.architectures import build_backbone
 from pipeline.features.encoder import Encoder
 from pipeline.models.base import PairModel, ProductModel
 from pipeline.settings.registry import model_entry
@@ -47,12 +47,12 @@ class Tagger:
         card = bundle.card
         self.states, self.objects = card.states, card.objects
         self._space = PairSpace(len(card.states), len(card.objects), np.array(card.seen_pairs))
-        self._blend, self._curve = Blend.of(*bundle.gamma), bundle.curve
-        self._columns = stage_columns(model_entry(card.model).stages)
+        self._blend, self._curve, self._outcomes = Blend.of(*bundle.gamma), bundle.curve, bundle.outcomes
+        self._columns = card.recipe.columns(model_entry(card.model).stages)
         with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
             self._head = with_weights(build_model(replace(card, end_to_end=None)), bundle.head, origin)
-            backbone = with_weights(ResNet18(), bundle.backbone, origin)
-        self._encoder = Encoder(backbone, card.recipe.resize, card.recipe.crop, choose_device(device))
+            backbone = with_weights(build_backbone(card.recipe), bundle.backbone, origin)
+        self._encoder = Encoder(backbone, card.recipe, choose_device(device))
 
     def predict(
         self,
@@ -83,14 +83,23 @@ class Tagger:
         """`predict`, a tag at a time, in memory that does not grow with the number of photos."""
         if unseen_share is not None and not 0 <= unseen_share <= 1:
             raise CzslError(f"The unseen share is {unseen_share}. Give a number from 0 to 1.")
-        space = self._space if allowed is None else self._space.within(self._mask(allowed))
+        space = self._feasible_space() if allowed is None else self._space.within(self._mask(allowed))
         bias, names = self._curve.best_bias(unseen_share), (self.states, self.objects)
+        platt = None if self._outcomes is None else self._outcomes.calibration(bias, unseen_share)
         batches = feature_batches(self._encoder, image_files(paths), self._columns, space.size, on_error)
         return (
             tag
             for images, features in batches
-            for tag in ranked_tags(images, self._probabilities(features, space, bias), space, names, top_k)
+            for tag in ranked_tags(images, self._scores(features, space, bias, platt), space, names, top_k)
         )
+
+    def _feasible_space(self) -> PairSpace:
+        feasible = self._head.feasible_pairs() if isinstance(self._head, ProductModel) else None
+        return self._space if feasible is None else self._space.within(feasible.numpy())
+
+    def _scores(self, features: Tensor, space: PairSpace, bias: float, platt: Platt | None) -> np.ndarray:
+        probabilities = self._probabilities(features, space, bias)
+        return probabilities if platt is None else tempered(probabilities, platt)
 
     @torch.no_grad()
     def _probabilities(self, features: Tensor, space: PairSpace, bias: float) -> np.ndarray:

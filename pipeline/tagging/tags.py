@@ -64,5 +64,5 @@ def product_probabilities(scores: np.ndarray, space: PairSpace, bias: float) -> 
 def logit_probabilities(logits: np.ndarray, space: PairSpace, bias: float) -> np.ndarray:
     """The softmax over the candidates, after the unseen ones have gained the bias. (images, pairs)."""
     lifted = np.where(space.is_candidate, logits.astype(np.float64) + bias * ~space.is_seen, -np.inf)
-    weights = np.exp(lifted - lifted.max(axis=1, keepdims=True))
+    weights = space.is_candidate * np.exp(np.maximum(lifted - lifted.max(axis=1, keepdims=True), -600))
     return weights / weights.sum(axis=1, keepdims=True)

@@ -3,10 +3,11 @@
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
 
-from pipeline.models.episodic import EpisodicModel, Parameters, Vocabulary
+from pipeline.models.base import Vocabulary
+from pipeline.models.episodic import EpisodicModel, Parameters
 from pipeline.settings.episodic import MetaSchedule
 
 
@@ -18,7 +19,7 @@ class Labelled(NamedTuple):
 
 
 def logits_with(model: EpisodicModel, parameters: Parameters, features: Tensor, vocabulary: Vocabulary) -> Tensor:
-    logits: Tensor = functional_call(model, parameters, (features, vocabulary))
+    logits: Tensor = functional_call(model, parameters, (features, vocabulary), tie_weights=False)
     return logits
 
 
@@ -26,13 +27,34 @@ def loss_with(model: EpisodicModel, parameters: Parameters, images: Labelled, vo
     return model.loss(logits_with(model, parameters, images.features, vocabulary), images.targets)
 
 
+class _SupportLoss(nn.Module):
+    """`functional_call` reaches nothing but `forward`."""
+
+    def __init__(self, model: EpisodicModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, support: Labelled, vocabulary: Vocabulary) -> Tensor:
+        return self.model.support_loss(*support, vocabulary)
+
+
+def support_loss_with(
+    model: EpisodicModel, parameters: Parameters, support: Labelled, vocabulary: Vocabulary
+) -> Tensor:
+    named = {f"model.{name}": value for name, value in parameters.items()}
+    loss: Tensor = functional_call(_SupportLoss(model), named, (support, vocabulary), tie_weights=False)
+    return loss
+
+
 def inner_step(
     model: EpisodicModel, support: Labelled, vocabulary: Vocabulary, size: float, second_order: bool = False
 ) -> Parameters:
     """θ′ = θ − ε ∇L_S(θ). With `second_order` the gradient stays a function of θ."""
+    if model.closed_form:
+        return model.solve(*support, vocabulary)
     with torch.enable_grad():
         fixed, start = _starting_point(model, support, vocabulary)
-        loss = loss_with(model, fixed | start, support, vocabulary)
+        loss = support_loss_with(model, fixed | start, support, vocabulary)
         gradients = torch.autograd.grad(loss, list(start.values()), create_graph=second_order, materialize_grads=True)
     return fixed | {
         name: start[name].sub(gradient, alpha=size) for name, gradient in zip(start, gradients, strict=True)
@@ -48,7 +70,7 @@ def fit_support(model: EpisodicModel, support: Labelled, vocabulary: Vocabulary,
     with torch.enable_grad():
         for _ in range(schedule.fit_steps):
             optimiser.zero_grad()
-            loss_with(model, fixed | fitted, support, vocabulary).backward(inputs=list(fitted.values()))
+            support_loss_with(model, fixed | fitted, support, vocabulary).backward(inputs=list(fitted.values()))
             optimiser.step()
     return fixed | {name: x.detach() for name, x in fitted.items()}
 

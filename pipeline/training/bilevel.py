@@ -9,9 +9,10 @@ import torch
 from torch import Tensor
 from torch.optim import Adam, Optimizer
 
-from pipeline.episodes.metrics import episode_outcome, summarise
+from pipeline.episodes.metrics import Estimate, episode_outcome, summarise
 from pipeline.episodes.sampler import Episode, EpisodeSampler
-from pipeline.models.episodic import EpisodicModel, Vocabulary
+from pipeline.models.base import Vocabulary
+from pipeline.models.episodic import EpisodicModel
 from pipeline.models.fine_tuned import FineTunedEpisodic
 from pipeline.progress import progress_bar
 from pipeline.settings.episodic import EpisodeSettings, MetaSchedule
@@ -20,7 +21,7 @@ from pipeline.team import ALONE, Team
 from pipeline.training.adaptation import Labelled, adapt, inner_step, logits_with, loss_with
 from pipeline.training.inference import finite_array
 from pipeline.training.mixup import Mix
-from pipeline.training.progress import Progress, Record, parameters_of, require_finite
+from pipeline.training.progress import Progress, Record, parameters_of, require_finite, set_decayed_rates
 from pipeline.training.sources import Source
 
 MAX_GRADIENT_NORM = 5.0
@@ -57,7 +58,7 @@ def meta_loss(
         start = model.starting_point(support.features, vocabulary)
         return loss_with(model, start, support, vocabulary) + loss_with(model, start, queries, vocabulary)
     adapted = inner_step(model, support, vocabulary, schedule.inner_step, schedule.second_order)
-    return loss_with(model, adapted, queries, vocabulary)
+    return model.query_loss(logits_with(model, adapted, queries.features, vocabulary), queries.targets, support.targets)
 
 
 def meta_train(
@@ -84,6 +85,7 @@ def meta_train(
             stop = min(start + schedule.validate_every, schedule.episodes)
             torch.manual_seed(derived_seed(seed, start, team.rank))
             generator, losses = np.random.default_rng(derived_seed(seed, start, team.rank)), []
+            set_decayed_rates([optimiser], start / schedule.episodes if schedule.cosine_decay else 0)
             model.train()
             for first in range(start, stop, team.size):
                 episode = data.samplers["train"].episode(shots, seed, first + team.rank)
@@ -91,13 +93,19 @@ def meta_train(
                 remedy = "Lower train_episodic.inner_step or train_episodic.learning_rate in params.yaml."
                 require_finite({"query": losses[-1]}, f"episode {first + 1}", remedy)
                 bar.update(min(team.size, stop - first))
-            figures = summarise(run_episodes(model, data, data.fixed_episodes("val", shots), schedule))
+            figures = validation_figures(model, data, shots, schedule)
             record: Record = {"episode": stop, "loss/query": float(np.mean(losses))}
             record |= {f"val/{name}": figures[name].value for name in ("UA", "SA", "HM")}
             progress.finish_round(record, figures["HM"].value)
             bar.set_postfix_str(f"val {figures['HM'].value:.2f}", refresh=False)
     progress.restore_best()
     return progress
+
+
+def validation_figures(
+    model: EpisodicModel, data: EpisodicData, shots: int, schedule: MetaSchedule, meta_learned: bool = True
+) -> dict[str, Estimate]:
+    return summarise(run_episodes(model, data, data.fixed_episodes("val", shots), schedule, meta_learned))
 
 
 @torch.no_grad()

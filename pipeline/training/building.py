@@ -3,14 +3,13 @@
 from pathlib import Path
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import nn
 
 from pipeline.errors import CzslError
-from pipeline.features.backbone import Conv4, ResNet18
-from pipeline.features.cache import stage_columns
-from pipeline.models.base import Model, PairModel, Problem, ProductModel
+from pipeline.features.architectures import build_backbone
+from pipeline.features.backbone import StagedBackbone
+from pipeline.models.base import Model, PairModel, Problem, ProductModel, Vocabulary
 from pipeline.models.episodic import EpisodicModel, EpisodicProblem
 from pipeline.models.fine_tuned import Backbone, FineTunedEpisodic, fine_tuned
 from pipeline.settings.base import parse
@@ -23,11 +22,13 @@ from pipeline.training.progress import as_tensors
 N = TypeVar("N", bound=nn.Module)
 
 
-def build_model(card: Card, pretrained: ResNet18 | None = None) -> Model:
-    """`pretrained` starts the backbone of an end-to-end model. It is not needed if stored weights will follow."""
+def build_model(card: Card, pretrained: StagedBackbone | None = None, labels: Vocabulary | None = None) -> Model:
+    """`pretrained` starts the backbone of an end-to-end model. Stored weights need neither it nor `labels`."""
     entry = model_entry(card.model)
-    columns = stage_columns(entry.stages)
-    problem = Problem(len(card.states), len(card.objects), len(columns), torch.tensor(card.seen_pairs))
+    widths = card.recipe.widths_of(entry.stages)
+    if labels is None and card.labels:
+        labels = Vocabulary(*(torch.zeros(len(names), card.labels["width"]) for names in (card.states, card.objects)))
+    problem = Problem(len(card.states), len(card.objects), sum(widths), torch.tensor(card.seen_pairs), labels, widths)
     torch.manual_seed(card.seed)
     model = entry.load()(problem, parse(entry.options, card.options, f"The options of '{card.model}'"))
     if not isinstance(model, ProductModel | PairModel):
@@ -36,22 +37,23 @@ def build_model(card: Card, pretrained: ResNet18 | None = None) -> Model:
         return model
     settings = EndToEndSettings(**card.end_to_end)
     frozen = settings.batch_norm == "frozen"
-    return fine_tuned(Backbone(pretrained or ResNet18(), columns, settings.backbone_learning_rate, frozen), model)
+    network = pretrained or build_backbone(card.recipe)
+    return fine_tuned(Backbone(network, entry.stages, settings.backbone_learning_rate, frozen), model)
 
 
-def build_episodic_model(card: Card, pretrained: ResNet18 | None = None) -> EpisodicModel:
+def build_episodic_model(card: Card, pretrained: StagedBackbone | None = None) -> EpisodicModel:
     entry = episodic_entry(card.model)
     from_scratch = card.recipe.backbone == "conv4"
-    columns = np.arange(Conv4.WIDTH) if from_scratch else stage_columns(entry.stages)
+    widths = card.recipe.widths_of(entry.stages)
     torch.manual_seed(card.seed)
     options = parse(entry.options, card.options, f"The options of '{card.model}'")
-    model: EpisodicModel = entry.load()(EpisodicProblem(len(columns), card.labels["width"]), options)
+    model: EpisodicModel = entry.load()(EpisodicProblem(sum(widths), card.labels["width"], widths), options)
     if card.end_to_end is None:
         return model
     settings = EndToEndSettings(**card.end_to_end)
     rate = card.schedule["learning_rate"] if from_scratch else settings.backbone_learning_rate
     # Statistics are always frozen here: they would pass between queries.
-    backbone = Backbone(Conv4() if from_scratch else pretrained or ResNet18(), columns, rate, frozen_statistics=True)
+    backbone = Backbone(pretrained or build_backbone(card.recipe), entry.stages, rate, frozen_statistics=True)
     return FineTunedEpisodic(backbone, model, settings.adapt_backbone)
 
 

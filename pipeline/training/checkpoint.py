@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.features.cache import Recipe
+from pipeline.features.recipe import Recipe
 from pipeline.storage.arrays import Arrays, read_about, read_arrays, write_arrays
 from pipeline.storage.formats import Format
 
@@ -15,7 +15,9 @@ CHECKPOINT = Format("checkpoint", 1, "Run `czsl-stage train`, or `dvc repro`, to
 class Card:
     """What a checkpoint is. `end_to_end` holds those settings if the weights include a backbone.
 
-    An open-world model has a vocabulary and seen pairs; a few-shot one has a variant, shots and a label width.
+    An open-world model has a vocabulary and seen pairs; a few-shot one has a variant and shots. `labels` describes
+    the label vectors, if it read any. `merit` is its best validation figure, `chosen` holds the buffers that validation
+    set, and `search` the trials that its settings won.
     """
 
     model: str
@@ -34,6 +36,9 @@ class Card:
     meta_learned: bool = True
     history: list[dict[str, float | None]] = field(default_factory=list)
     best_round: int = 0
+    merit: float | None = None
+    chosen: dict[str, float] = field(default_factory=dict)
+    search: list[dict[str, Any]] = field(default_factory=list)
 
     def as_plain(self) -> dict[str, Any]:
         return asdict(self)

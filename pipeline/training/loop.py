@@ -19,8 +19,8 @@ from pipeline.settings.training import Schedule
 from pipeline.storage.digests import derived_seed
 from pipeline.team import ALONE, Team
 from pipeline.training.inference import score_split
-from pipeline.training.progress import Progress, Record, parameters_of, require_finite
-from pipeline.training.sources import Source, in_batches
+from pipeline.training.progress import Progress, Record, parameters_of, require_finite, set_decayed_rates
+from pipeline.training.sources import Source, in_batches, labelled
 
 
 def fit(
@@ -43,6 +43,7 @@ def fit(
         while (epoch := len(progress.history)) < schedule.epochs:
             if 0 < schedule.patience <= epoch - progress.best_round:
                 break
+            set_decayed_rates(optimisers, epoch / schedule.epochs if schedule.cosine_decay else 0)
             losses = _train_epoch(model, optimisers, source, manifest, schedule, derived_seed(seed, epoch), epoch, team)
             record: Record = {"epoch": epoch + 1} | {f"loss/{name}": value for name, value in losses.items()}
             merit = float(epoch)
@@ -86,7 +87,7 @@ def train_batch(
 
 def validate(model: Model, source: Source, manifest: Manifest) -> Evaluation:
     space = PairSpace.of(manifest)
-    leaders = score_split(model, source, manifest, "val").leaders(space, PAPER_BLEND)
+    leaders = score_split(model, source, manifest, "val", whole=False).leaders(space, PAPER_BLEND)
     return Evaluation(leaders, manifest.pairs[manifest.indices("val")], space)
 
 
@@ -110,9 +111,7 @@ def _train_epoch(
     for batch, (rows, share), inputs in zip(
         batches, parts, source.inputs((rows for rows, _ in parts), seed), strict=True
     ):
-        labels = np.divmod(manifest.pairs[rows], len(manifest.objects))
-        states, objects = (torch.from_numpy(indices).to(source.device) for indices in labels)
-        losses = train_batch(model, optimisers, Batch(inputs, states, objects, epoch), team, share)
+        losses = train_batch(model, optimisers, labelled(inputs, manifest, rows, epoch), team, share)
         require_finite(losses, f"epoch {epoch + 1}", "Lower train.learning_rate, or the model's own, in params.yaml.")
         for name, value in losses.items():
             means[name] += value * len(batch) / len(order)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from pipeline.errors import CzslError
+from pipeline.errors import CzslError, DivergedError
 from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.formats import Format
 from pipeline.team import ALONE, Team
@@ -99,6 +99,12 @@ def parameters_of(optimiser: Optimizer) -> list[Tensor]:
     return [parameter for group in optimiser.param_groups for parameter in group["params"]]
 
 
+def set_decayed_rates(optimisers: Sequence[Optimizer], done: float) -> None:
+    """Cosine decay, at that share of the run."""
+    for group in (group for optimiser in optimisers for group in optimiser.param_groups):
+        group["lr"] = group.setdefault("initial_lr", group["lr"]) * (1 + math.cos(math.pi * done)) / 2
+
+
 def require_finite(losses: dict[str, float], where: str, remedy: str) -> None:
     if broken := [f"'{name}' is {value}" for name, value in losses.items() if not math.isfinite(value)]:
-        raise CzslError(f"Training stopped at {where}: the loss {broken[0]}, which is not finite. {remedy}")
+        raise DivergedError(f"Training stopped at {where}: the loss {broken[0]}, which is not finite. {remedy}")

@@ -7,6 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pipeline.datasets.manifest import Manifest
+from pipeline.models.base import Batch, Passes
+
 
 class Source(Protocol):
     device: torch.device
@@ -18,17 +21,33 @@ class Source(Protocol):
 
 
 class CachedSource:
-    """The feature cache, held on the device. Its inputs are (rows, width)."""
+    """The feature cache, held on the device. Its inputs are (rows, width).
+
+    If it holds only some of the manifest's rows, `rows` lists them in order.
+    """
 
     scoring_batch = 512
 
-    def __init__(self, features: np.ndarray, device: torch.device) -> None:
-        self.device = device
+    def __init__(self, features: np.ndarray, device: torch.device, rows: np.ndarray | None = None) -> None:
+        self.device, self._rows = device, rows
         self._features = torch.from_numpy(features).to(device)
 
     def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
-        return (self._features[torch.from_numpy(rows).to(self.device)] for rows in batches)
+        places = batches if self._rows is None else map(self._rows.searchsorted, batches)
+        return (self._features.index_select(0, torch.from_numpy(rows).to(self.device)) for rows in places)
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def labelled(inputs: Tensor, manifest: Manifest, rows: np.ndarray, epoch: int = 0) -> Batch:
+    states, objects = (
+        torch.from_numpy(x).to(inputs.device) for x in divmod(manifest.pairs[rows], len(manifest.objects))
+    )
+    return Batch(inputs, states, objects, epoch)
+
+
+def passes_over(source: Source, manifest: Manifest, rows: np.ndarray) -> Passes:
+    batches = in_batches(rows, source.scoring_batch)
+    return lambda: (labelled(x, manifest, own) for own, x in zip(batches, source.inputs(batches), strict=True))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pipeline.datasets.manifest import Manifest, read_manifest
 from pipeline.errors import CzslError
 from pipeline.settings.params import ORIGIN, Params
+from pipeline.settings.registry import ALL, EPISODIC_MODELS, MODELS
 from stages.workspace.params import read_params
 
 OPEN_WORLD, EPISODIC = "open-world", "episodic"
@@ -40,10 +41,14 @@ class Workspace:
         root = find_root(start)
         return cls(root, read_params(root / ORIGIN))
 
+    def model_names(self, task: str, listed: list[str] | None = None) -> list[str]:
+        """Those of params.yaml, or of `listed`, with `all` spelt out."""
+        listed = listed or self._listed(task)
+        return list(EPISODIC_MODELS if task == EPISODIC else MODELS) if listed == [ALL] else listed
+
     def runs(self, dataset: str, task: str, models: list[str] | None = None) -> list[Run]:
         """Those that params.yaml asks for, or would with these models."""
-        params = self.params
-        models = models or (params.episodic_models if task == EPISODIC else params.models)
+        params, models = self.params, self.model_names(task, models)
         return [
             Run(dataset, task, model, mode, seed) for model in models for mode in params.modes for seed in params.seeds
         ]
@@ -83,10 +88,10 @@ class Workspace:
         return self.root / "data/features" / f"{dataset}.labels.safetensors"
 
     def models(self, run: Run) -> Path:
-        return self.root / "data/models" / run.dataset / run.task / run.name
+        return self.root / "data/models" / run.dataset / run.task / self._place(run)
 
     def scores(self, run: Run) -> Path:
-        return self.root / "data/scores" / run.dataset / run.task / run.name
+        return self.root / "data/scores" / run.dataset / run.task / self._place(run)
 
     def weights_file(self, run: Run, part: str = "weights") -> Path:
         return self.models(run) / f"{part}.safetensors"
@@ -95,7 +100,19 @@ class Workspace:
         return self.scores(run) / f"{part}.safetensors"
 
     def results(self, run: Run, stage: str) -> Path:
-        return self.root / "data/results" / run.dataset / run.task / stage / f"{run.name}.json"
+        name = self._place(run, ".json") if run.task == EPISODIC else f"{run.name}.json"
+        return self.root / "data/results" / run.dataset / run.task / stage / name
+
+    def findings(self, run: Run) -> Path:
+        return self.results(run, "analyse").with_suffix(".safetensors")
+
+    def _listed(self, task: str) -> list[str]:
+        return self.params.episodic_models if task == EPISODIC else self.params.models
+
+    def _place(self, run: Run, suffix: str = "") -> Path:
+        """dvc.yaml names a stage's output after the word in params.yaml, so with `all` that is a folder of runs."""
+        folder = run._replace(model=ALL).name + suffix if self._listed(run.task) == [ALL] else ""
+        return Path(folder, run.name + suffix)
 
 
 def find_root(start: Path) -> Path:

@@ -2,12 +2,16 @@
 
 import importlib.util
 import sys
+from collections.abc import Callable, Iterable
 
-from pipeline.errors import CzslError
+from pipeline.errors import CzslError, suggestion
+from pipeline.settings.base import Settings
+from pipeline.settings.episodic import MetaSchedule
 from pipeline.settings.params import ORIGIN
-from pipeline.settings.registry import episodic_entry, model_entry
+from pipeline.settings.registry import EPISODIC_MODELS, MODELS, Entry, episodic_entry, model_entry
+from pipeline.settings.training import Schedule
 from pipeline.storage.digests import file_digest
-from stages.workspace.layout import Workspace
+from stages.workspace.layout import EPISODIC, OPEN_WORLD, Workspace
 
 
 def plugin_digests(workspace: Workspace) -> list[str]:
@@ -27,15 +31,29 @@ def load_plugins(workspace: Workspace) -> None:
 def check_models(workspace: Workspace) -> None:
     params = workspace.params
     for settings in (params, *map(params.for_dataset, params.overrides)):
-        for key, names, find, read in (
-            ("models", params.models, model_entry, settings.open_world),
-            ("train.models", settings.train.models, model_entry, settings.open_world),
-            ("episodic_models", params.episodic_models, episodic_entry, settings.episodic),
-            ("train_episodic.models", settings.train_episodic.models, episodic_entry, settings.episodic),
-        ):
+        for key, names in (("models", workspace.model_names(OPEN_WORLD)), ("train.models", settings.train.models)):
             for name in names:
-                try:
-                    entry = find(name)
-                except CzslError as error:
-                    raise CzslError(f"{ORIGIN}: {key}: {error}") from error
-                read(name, entry)
+                entry = _found(model_entry, name, key)
+                for changes in (None, *settings.open_world_search(entry)):
+                    settings.open_world(name, entry, changes)
+        listed = workspace.model_names(EPISODIC)
+        for key, names in (("episodic_models", listed), ("train_episodic.models", settings.train_episodic.models)):
+            for name in names:
+                entry = _found(episodic_entry, name, key)
+                for changes in (None, *settings.episodic_search(entry, True), *settings.episodic_search(entry, False)):
+                    settings.episodic(name, entry, changes)
+        _check_search("train", settings.train.search, Schedule, MODELS.values())
+        _check_search("train_episodic", settings.train_episodic.search, MetaSchedule, EPISODIC_MODELS.values())
+
+
+def _found(find: Callable[[str], Entry], name: str, key: str) -> Entry:
+    try:
+        return find(name)
+    except CzslError as error:
+        raise CzslError(f"{ORIGIN}: {key}: {error}") from error
+
+
+def _check_search(section: str, keys: Iterable[str], schedule: type[Settings], entries: Iterable[Entry]) -> None:
+    known = {key for kind in (schedule, *(entry.options for entry in entries)) for key in kind.model_fields}
+    for key in set(keys) - known:
+        raise CzslError(f"{ORIGIN}: {section}.search: unknown key '{key}'. {suggestion(key, sorted(known))}")

@@ -1,0 +1,64 @@
+"""What SA and KD change in the predictions: Table 7, and the photos of Fig. 6."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pipeline.evaluation.blend import MODULE_ABLATIONS, Blend
+from pipeline.evaluation.protocol import Evaluation, Figures, harmonic_mean, percent
+from pipeline.evaluation.results import Figure
+from pipeline.evaluation.space import OPEN_WORLD
+from pipeline.evaluation.study import GammaPair, Study
+
+VARIANTS = MODULE_ABLATIONS | {"full": ()}
+SHOWN = 6
+
+
+def primitive_accuracies(evaluation: Evaluation) -> Figures:
+    """Table 7: on all images at the bias of the best HM, and on unseen-pair images at the bias of the best U."""
+    curve, objects = evaluation.standard_curve(), evaluation.space.objects
+    if np.isnan(curve.seen[0] + curve.unseen[0]):
+        return {}
+    points = {
+        "HM": (harmonic_mean(curve.seen, curve.unseen).argmax(), np.ones(len(evaluation.truth), bool)),
+        "Unseen": (curve.unseen.argmax(), ~evaluation.space.is_seen[evaluation.truth]),
+    }
+    figures: Figures = {}
+    for name, (point, images) in points.items():
+        predicted, truth = evaluation.leaders.predict(curve.biases[point])[images], evaluation.truth[images]
+        figures[f"{name} state"] = percent(np.mean(predicted // objects == truth // objects))
+        figures[f"{name} object"] = percent(np.mean(predicted % objects == truth % objects))
+    return figures
+
+
+def accuracy_figures(study: Study, gamma: GammaPair) -> Iterator[Figure]:
+    for variant, terms in VARIANTS.items():
+        for metric, value in primitive_accuracies(study.evaluation("test", Blend.of(*gamma).without(terms))).items():
+            if value is not None:
+                yield Figure(OPEN_WORLD, variant, "test", metric, value, gamma2=gamma[0], gamma3=gamma[1])
+
+
+def changed_cases(study: Study, gamma: GammaPair) -> list[dict[str, Any]]:
+    """Fig. 6: each kind of change, how many test images it befell, and a seeded few: (manifest row, before, after).
+
+    Each variant predicts at its own validation bias.
+    """
+    predicted, rows = {}, study.manifest.indices("test")
+    for variant, terms in VARIANTS.items():
+        val, test = (study.evaluation(split, Blend.of(*gamma).without(terms)) for split in ("val", "test"))
+        predicted[variant] = test.leaders.predict(val.exact_curve().best_bias())
+    right = {variant: pairs == study.manifest.pairs[rows] for variant, pairs in predicted.items()}
+    kinds = {
+        "SA mended": ("SA-SP", ~right["SP"] & right["SA-SP"]),
+        "KD mended": ("KD-SP", ~right["SP"] & right["KD-SP"]),
+        "only both mended": ("full", ~(right["SP"] | right["SA-SP"] | right["KD-SP"]) & right["full"]),
+        "SA spoiled": ("SA-SP", right["SP"] & ~right["SA-SP"]),
+        "KD spoiled": ("KD-SP", right["SP"] & ~right["KD-SP"]),
+    }
+    cases, generator = [], np.random.default_rng(0)
+    for kind, (variant, befell) in kinds.items():
+        shown = generator.permutation(np.flatnonzero(befell))[:SHOWN]
+        examples = np.stack([rows[shown], predicted["SP"][shown], predicted[variant][shown]], axis=1)
+        cases.append({"kind": kind, "count": int(befell.sum()), "examples": examples.tolist()})
+    return cases

@@ -1,0 +1,155 @@
+"""Run a backbone at a given precision, as fast as the device allows."""
+
+import copy
+import io
+import logging
+import platform
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+
+from pipeline.errors import CzslError, first_line
+from pipeline.features.recipe import BFLOAT16, FLOAT32, INT8
+
+log = logging.getLogger(__name__)
+
+# From pixels, uint8 (images, crop, crop, 3), to features, float32 (images, width).
+Network = Callable[[np.ndarray], np.ndarray]
+CALIBRATION_PICTURES = 24
+
+
+def fastest_precision(backbone: str, device: torch.device) -> str:
+    """int8 is kept to ResNets, whose activations bear it, on processors that have vector instructions for it."""
+    if device.type != "cpu":
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        return BFLOAT16 if native else FLOAT32
+    vectors = torch.backends.cpu.get_cpu_capability().startswith("AVX") or platform.machine() in ("arm64", "aarch64")
+    if vectors and backbone.startswith("resnet"):
+        return INT8
+    return BFLOAT16 if torch.cpu._is_avx512_bf16_supported() else FLOAT32
+
+
+def cpu_network(backbone: nn.Module, crop: int, precision: str = FLOAT32) -> Network:
+    if precision == BFLOAT16:
+        return torch_network(backbone, torch.device("cpu"), precision)
+    try:
+        return onnx_network(backbone, crop, precision)
+    except Exception as error:  # the exporter and the runtime raise many kinds
+        if precision == INT8:
+            raise CzslError(
+                f"int8 features need ONNX Runtime, which failed: {first_line(error)}. "
+                "Install it again, or extract and train without extract.fast."
+            ) from error
+        log.warning("ONNX Runtime is not usable (%s). Using PyTorch, which is slower.", first_line(error))
+        return torch_network(backbone, torch.device("cpu"))
+
+
+def torch_network(backbone: nn.Module, device: torch.device, precision: str = FLOAT32) -> Network:
+    module = copy.deepcopy(backbone).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def run(pixels: np.ndarray) -> np.ndarray:
+        rounding = torch.autocast(device.type, torch.bfloat16, precision == BFLOAT16)
+        # cuDNN would otherwise round to TF32, and the cache says float32.
+        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False), rounding:
+            features: np.ndarray = module(torch.from_numpy(pixels).to(device)).cpu().numpy()
+        return features
+
+    return run
+
+
+def onnx_network(backbone: nn.Module, crop: int, precision: str = FLOAT32) -> Network:
+    """ONNX Runtime folds BatchNorm and fuses ReLU and the residual sums into blocked convolutions."""
+    import onnxruntime
+
+    graph = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):  # the tracing exporter is deprecated, and several times faster
+        torch.onnx.export(
+            _Whole(backbone).eval(),
+            (torch.zeros(1, crop, crop, 3, dtype=torch.uint8),),
+            graph,  # type: ignore[arg-type]
+            dynamo=False,
+            input_names=["pixels"],
+            dynamic_axes={"pixels": {0: "images"}},
+        )
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    model = _quantised(graph.getvalue(), crop) if precision == INT8 else graph.getvalue()
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda pixels: session.run(None, {"pixels": pixels})[0]
+
+
+class _Whole(nn.Module):
+    """The exporter would take a backbone's list of arrays for an input."""
+
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        return self.backbone(pixels)
+
+
+def _quantised(graph: bytes, crop: int) -> bytes:
+    """Weights take seven bits, so that sums cannot overflow without VNNI, and every processor gives the same."""
+    import onnx
+    from onnxruntime import quantization
+
+    pictures = iter(calibration_pictures(crop))
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, Any] | None:
+            return next(({"pixels": picture[None]} for picture in pictures), None)
+
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)  # it gives advice through the root logger
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            quantization.quantize_static(
+                onnx.load_from_string(graph),
+                path := Path(folder) / "int8.onnx",
+                Reader(),
+                op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool"],
+                nodes_to_exclude=_pooling_nodes(onnx.load_from_string(graph)),
+                per_channel=True,
+                reduce_range=True,
+                activation_type=quantization.QuantType.QUInt8,
+            )
+            return path.read_bytes()
+    finally:
+        logging.disable(level)
+
+
+def _pooling_nodes(model: Any) -> list[str]:
+    """All that follows the convolutions stays in float32."""
+    pooled, names = set[str](), []
+    for node in model.graph.node:
+        if node.op_type in ("GlobalAveragePool", "MatMul", "Shape") or pooled & set(node.input):
+            pooled |= set(node.output)
+            names.append(node.name)
+    return names
+
+
+def calibration_pictures(crop: int) -> list[np.ndarray]:
+    """Seeded patchworks of colour, from coarse to fine, which set the range of each activation.
+
+    They stand in for photos so that a picture's int8 features depend on no other picture.
+    """
+    generator, pictures = np.random.default_rng(0), []
+    for number in range(CALIBRATION_PICTURES):
+        picture = np.zeros((crop, crop, 3))
+        for side in 3 * 2 ** np.arange(5):
+            patches = generator.normal(0, 1, (side, side, 1)) + generator.normal(0, 0.6, (side, side, 3))
+            image = Image.fromarray((128 + 40 * patches).clip(0, 255).astype(np.uint8))
+            sharp = Image.Resampling.NEAREST if number % 2 else Image.Resampling.BICUBIC
+            picture += (np.asarray(image.resize((crop, crop), sharp)) - 128.0) * generator.uniform(0, 1.5)
+        pictures.append((picture + generator.uniform(64, 224)).clip(0, 255).astype(np.uint8))
+    return pictures

@@ -1,0 +1,31 @@
+"""KG-SP (Karthik et al.): VisProd++, without the unseen pairs whose two labels are unrelated."""
+
+import torch
+from torch import Tensor
+
+from pipeline.models.base import Choices, Problem
+from pipeline.models.visprod_pp import VisProdPlusPlus
+from pipeline.settings.training import BranchOptions
+
+
+class KgSp(VisProdPlusPlus):
+    """Encoders put their cosines in different ranges, so the threshold is given as the share of pairs below it."""
+
+    cosines: Tensor
+    is_seen: Tensor
+    dropped_share: Tensor
+
+    def __init__(self, problem: Problem, options: BranchOptions) -> None:
+        super().__init__(problem, options)
+        assert problem.labels is not None
+        self.register_buffer("cosines", (problem.labels.states @ problem.labels.objects.T).flatten())
+        is_seen = torch.zeros(len(self.cosines), dtype=torch.bool).index_fill(0, problem.seen_pairs, True)
+        self.register_buffer("is_seen", is_seen, persistent=False)
+        self.register_buffer("dropped_share", torch.tensor(0.0))
+
+    def choices(self) -> Choices:
+        return {"dropped_share": [step / 20 for step in range(19)]}
+
+    def feasible_pairs(self) -> Tensor:
+        threshold = self.cosines.sort().values[int(self.dropped_share.item() * len(self.cosines))]
+        return self.is_seen | (self.cosines >= threshold)

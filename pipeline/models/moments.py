@@ -1,0 +1,96 @@
+"""What the two Facet models learn from the training set in closed form."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.features.recipe import ARRAYS, POOLINGS, STAGES
+from pipeline.models.base import Batch
+
+BLOCK = 768
+
+
+class Standardise(nn.Module):
+    """A signed square root, which evens out rectified activations, and then zero mean and unit variance."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def fit(self, batches: Iterable[Tensor]) -> None:
+        count, sums, squares = 0, torch.zeros_like(self.mean), torch.zeros_like(self.mean)
+        for values in map(self._rooted, batches):
+            if not count:
+                shift = values.mean(0)  # so that the sums of squares lose no digits
+            values = values - shift
+            count, sums, squares = count + len(values), sums + values.sum(0), squares + values.square().sum(0)
+        spread = (squares / count - (sums / count).square()).relu().sqrt()
+        self.mean.copy_(shift + sums / count)
+        self.scale.copy_(1 / (spread + 0.01 * spread.mean() + 1e-6))  # a channel that never fired stays small
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (self._rooted(values) - self.mean) * self.scale
+
+    def _rooted(self, values: Tensor) -> Tensor:
+        return values * (values.abs() + 1e-4).rsqrt()
+
+
+class Effects(NamedTuple):
+    """x ≈ a state's effect + an object's, by least squares: (states, width) and (objects, width).
+
+    Fitting both at once credits neither with what belongs to its usual partners. `noise` is the covariance of the
+    rest, (width, width), and `counts` the images of each pair, (states, objects).
+    """
+
+    states: Tensor
+    objects: Tensor
+    noise: Tensor
+    counts: Tensor
+
+
+class Moments:
+    """The sums that `Effects` follow from. Memory does not grow with the images."""
+
+    def __init__(self, states: int, objects: int, width: int, device: torch.device) -> None:
+        self._counts = torch.zeros(states, objects, device=device)
+        self._sums = torch.zeros(states + objects, width, device=device)
+        self._products = torch.zeros(width, width, device=device)
+
+    def add(self, values: Tensor, batch: Batch) -> None:
+        self._counts.index_put_((batch.states, batch.objects), values.new_ones(()), accumulate=True)
+        self._sums.index_add_(0, batch.states, values).index_add_(0, len(self._counts) + batch.objects, values)
+        for start in range(0, values.shape[1], BLOCK):  # the upper half alone
+            rows = slice(start, start + BLOCK)
+            self._products[rows, start:].addmm_(values[:, rows].T, values[:, start:])
+
+    def covariance(self) -> Tensor:
+        """Of values whose mean is zero."""
+        return self._products.triu().add_(self._products.triu(1).T).div_(self._counts.sum())
+
+    def effects(self) -> Effects:
+        """Each effect is drawn towards zero by one image's weight, which also settles what the two share."""
+        counts, states = self._counts.cpu().double(), len(self._counts)
+        design = torch.diag(torch.cat([counts.sum(1), counts.sum(0)]))
+        design[:states, states:], design[states:, :states] = counts, counts.T
+        effects = torch.linalg.solve(design + torch.eye(len(design)), self._sums.cpu().double()).to(self._sums)
+        noise = self.covariance().addmm_(effects.T, self._sums + effects, alpha=-1 / counts.sum().item())
+        return Effects(effects[:states], effects[states:], noise, self._counts)
+
+
+def principal_axes(covariance: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """The `rank` directions of most variance, (width, rank), and those variances."""
+    axes, variances, _ = torch.svd_lowrank(covariance.cpu(), rank, niter=2)
+    return axes.to(covariance), variances.to(covariance)
+
+
+def chosen_columns(array_widths: Sequence[int], stages: Sequence[str], poolings: Sequence[str]) -> dict[str, Tensor]:
+    """For each chosen stage, where its chosen poolings lie in a feature that holds all of `ARRAYS`."""
+    columns = dict(zip(ARRAYS, torch.arange(sum(array_widths)).split(list(array_widths)), strict=True))
+    prefixes = [prefix for prefix in POOLINGS if (prefix.rstrip("/") or "mean") in poolings]
+    return {stage: torch.cat([columns[prefix + stage] for prefix in prefixes]) for stage in STAGES if stage in stages}

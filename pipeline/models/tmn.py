@@ -1,0 +1,83 @@
+"""TMN, task-driven modular networks (Purushwalkam et al.): small modules read the image, and the pair gates them."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from pipeline.models.base import Losses, Vocabulary
+from pipeline.models.layers import PairLinear, image_embedder
+from pipeline.models.pair_network import InEpisodes, InOpenWorld, Lesson, PairNetwork, Scorer, table_of
+from pipeline.settings.baselines import ModularOptions
+
+# Every image meets every pair. This many activations stay in the processor's cache.
+ACTIVATIONS_AT_ONCE = 1 << 20
+IMAGES_AT_ONCE = 16
+
+
+class ModularNetwork(PairNetwork):
+    """Three layers: modules over the image, modules that each read a gated mean of those, and one that scores."""
+
+    def __init__(self, feature_width: int, label_width: int, options: ModularOptions) -> None:
+        super().__init__()
+        count, width = options.modules, options.module_width
+        self.image = image_embedder(feature_width, options.hidden_width, count * width, options.dropout)
+        self.weights = nn.Parameter(torch.randn(count, width, width) * (2 / width) ** 0.5)
+        self.biases = nn.Parameter(torch.zeros(count, width))
+        self.score = nn.Parameter(torch.randn(count, width) / width**0.5)
+        self.gate_input, self.gate_output = (
+            PairLinear(label_width, options.width),
+            nn.Linear(options.width, (count + 1) * count),
+        )
+        self._options = options
+
+    def gates(self, vocabulary: Vocabulary, pairs: Tensor) -> Tensor:
+        """For each reading module, and last for the scoring one, a distribution. (pairs, modules + 1, modules)."""
+        logits = self.gate_output(self.gate_input(*vocabulary, pairs).relu())
+        return logits.unflatten(1, (-1, self._options.modules)).softmax(2)
+
+    def messages(self, features: Tensor) -> Tensor:
+        """W_j h_i + b_j. The gates sum to one, so they can follow this layer. (reader j, sender i, width, images)."""
+        first = self.image(features).relu().unflatten(1, self.biases.shape)
+        return torch.einsum("jed,nid->jien", self.weights, first) + self.biases[:, None, :, None]
+
+    def gated(self, messages: Tensor, gates: Tensor) -> Tensor:
+        """Logits, (images, pairs)."""
+        second = (gates[:, :-1].transpose(0, 1) @ messages.flatten(2)).relu_().unflatten(2, messages.shape[2:])
+        votes = (second * self.score[:, None, :, None]).sum(2)
+        return self._options.scale * (votes * gates[:, -1].T[:, :, None]).sum(0).T
+
+    def scorer(self, vocabulary: Vocabulary) -> Scorer:
+        gates = table_of(lambda pairs: self.gates(vocabulary, pairs), vocabulary)
+        chunks = gates.split(max(1, ACTIVATIONS_AT_ONCE // (IMAGES_AT_ONCE * self.biases.numel())))
+
+        def score(features: Tensor) -> Tensor:
+            messages = self.messages(features)
+            parts = messages.split(IMAGES_AT_ONCE, dim=3) if len(gates) > 4 * IMAGES_AT_ONCE else [messages]
+            rows = ([self.gated(part, chunk) for chunk in chunks] for part in map(Tensor.contiguous, parts))
+            return torch.cat([torch.cat(row, dim=1) for row in rows])
+
+        return score
+
+    def losses(self, lesson: Lesson, vocabulary: Vocabulary) -> Losses:
+        """Each few images are set against one another's pairs, and `negatives` drawn from all pairs.
+
+        A support set is set against its own pairs alone.
+        """
+        count, messages, losses = self._options.negatives, self.messages(lesson.features), []
+        size, step = (
+            len(vocabulary.states) * len(vocabulary.objects),
+            2 * IMAGES_AT_ONCE if count else len(lesson.pairs),
+        )
+        for part, own in zip(messages.split(step, dim=3), lesson.pairs.split(step), strict=True):
+            rivals, places = torch.cat([own, torch.randint(size, (count,)).to(own)]).unique(return_inverse=True)
+            logits = self.gated(part, self.gates(vocabulary, rivals))
+            losses.append(cross_entropy(logits, places[: len(own)], reduction="none"))
+        return {"pairs": torch.cat(losses)}
+
+
+class Modular(InOpenWorld):
+    network_class = ModularNetwork
+
+
+class EpisodicModular(InEpisodes):
+    network_class = ModularNetwork
