@@ -26,7 +26,7 @@ stages:
     params: [extract, overrides]
     deps: [
       "data/raw/${item.dataset}/manifest.csv", data/checks/weights.json,
-      stages/extract.py, pipeline/features, pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
+      stages/extract.py, pipeline/features, pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - data/features/${item.dataset}.h5
@@ -37,7 +37,7 @@ stages:
     params: [embed, models, episodic_models, overrides]
     deps: [
       "data/raw/${item.dataset}/manifest.csv", data/checks/vectors.json,
-      stages/embed.py, stages/check.py, pipeline/labels, pipeline/features, pipeline/devices.py, pipeline/parallel.py,
+      stages/embed.py, stages/check.py, pipeline/labels, pipeline/features, pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - data/features/${item.dataset}.labels.safetensors
@@ -55,7 +55,7 @@ stages:
       "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors", data/checks/plugins.json,
       stages/train.py, stages/search.py, stages/embed.py, stages/check.py,
       stages/feeding.py, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
+      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - data/models/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}
@@ -68,7 +68,7 @@ stages:
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       "data/features/${item.dataset}.h5", data/checks/plugins.json,
       stages/infer.py, stages/feeding.py, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
+      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - data/scores/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}
@@ -80,7 +80,7 @@ stages:
     deps: &scores [
       "data/scores/${item.dataset}/open-world",
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
-      stages/evaluate.py, pipeline/evaluation, pipeline/features, pipeline/training,
+      stages/evaluate.py, pipeline/evaluation, pipeline/features, pipeline/training, pipeline/parallel.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - data/results/${item.dataset}/open-world/evaluate
@@ -110,7 +110,7 @@ stages:
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       stages/analyse.py, stages/evaluate.py, pipeline/analysis,
       stages/feeding.py, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
+      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - data/results/${item.dataset}/open-world/analyse
@@ -128,7 +128,7 @@ stages:
       "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors",
       stages/train_episodic.py, stages/evaluate_episodic.py, stages/search.py, stages/embed.py, stages/check.py,
       stages/feeding.py, pipeline/episodes, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
+      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - data/models/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}
@@ -145,7 +145,7 @@ stages:
       "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors",
       stages/train_episodic.py, stages/evaluate_episodic.py, stages/search.py, stages/embed.py, stages/check.py,
       stages/feeding.py, pipeline/episodes, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/parallel.py, pipeline/progress.py,
+      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - data/scores/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}
@@ -165,7 +165,7 @@ stages:
     deps: [
       data/results,
       stages/report.py, stages/dvc_views.py, pipeline/reporting, pipeline/analysis, pipeline/sources, pipeline/episodes,
-      pipeline/evaluation, pipeline/features, pipeline/training, pipeline/devices.py,
+      pipeline/evaluation, pipeline/features, pipeline/training, pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py,
       stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
     outs:
       - reports: {cache: false}

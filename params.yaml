@@ -13,8 +13,9 @@ seeds: [0]
 gamma2: 0.25
 gamma3: 0.05
 
-device: auto  # auto, cpu, cuda, cuda:N, mps
-plugins: []   # Python files that register models of your own
+device: auto     # auto, cpu, cuda, cuda:N, mps
+memory_gb: null  # cached features beyond this are read from disk; by default, half the memory
+plugins: []      # Python files that register models of your own
 
 distributed:        # more than one process runs extract and end-to-end training under torchrun
   processes: 1      # on each machine

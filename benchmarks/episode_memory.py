@@ -2,34 +2,18 @@
 
 import itertools
 import time
-from pathlib import Path
 
 import click
-import numpy as np
-import torch
+from episodes import made_up_data
 from measuring import peak_megabytes
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from pipeline.datasets.manifest import Manifest, Row
-from pipeline.episodes.sampler import EpisodeSampler
-from pipeline.models.base import Vocabulary
 from pipeline.models.episodic import EpisodicProblem
 from pipeline.models.metacgl import MetaCgl
-from pipeline.settings.episodic import EpisodeSettings, MetaCglOptions, MetaSchedule
-from pipeline.training.bilevel import EpisodicData, meta_train
-from pipeline.training.sources import CachedSource
+from pipeline.settings.episodic import MetaCglOptions, MetaSchedule
+from pipeline.training.bilevel import meta_train
 
 ALLOWED_GROWTH = 1.05
-
-
-def made_up_data() -> EpisodicData:
-    generator, settings = np.random.default_rng(0), EpisodeSettings(val_episodes=10)
-    pairs = np.argwhere(generator.random((18, 36)) < 0.3)
-    rows = [Row("", f"{state}", f"{name}", "", "train") for state, name in pairs for _ in range(30)]
-    sampler = EpisodeSampler(Manifest(rows, Path()), "train", settings)
-    source = CachedSource(generator.random((len(rows), 512), np.float32), torch.device("cpu"))
-    labels = Vocabulary(*(torch.randn(count, 384) / 384**0.5 for count in (18, 36)))
-    return EpisodicData(source, labels, {"train": sampler, "val": sampler}, settings)
 
 
 @click.command(help=__doc__)

@@ -1,86 +1,107 @@
-"""Time extraction beside the plain way, in one run, and check that both give the same features.
+"""Extraction, decoding included: in float32 and with `fast`, on the given photos and on 2-megapixel JPEGs."""
 
-python benchmarks/extraction.py FOLDER_OF_IMAGES
-"""
-
+import io
 import itertools
-import statistics
 import tempfile
-import time
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-import click
 import numpy as np
-import torch
+from measuring import Comparison, Timed, alone, flop_of, timed
 from PIL import Image
-from safetensors.torch import load_file
-from torchvision import models, transforms
 
 from pipeline.datasets.images import find_images
-from pipeline.datasets.manifest import Manifest, Row
-from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD, load_resnet18
-from pipeline.features.cache import Recipe, open_cache
-from pipeline.features.encoder import Encoder
-from pipeline.features.extraction import extract_features
-from pipeline.features.weights import Weights, find_weights
 from pipeline.parallel import batched
 from pipeline.settings.data import ExtractSettings
-from pipeline.storage.digests import file_digest
+
+PLAIN_BATCH = 512
+# Our way is given more images than the plain one, so that its few seconds of setting up weigh as in a real run.
+MORE = {False: 4, True: 16}
+LEAST_COSINE = 0.9999
 
 
-def plain_way(paths: list[Path], weights: Weights) -> np.ndarray:
+def plain_way(paths: list[Path]) -> Timed:
     """Serial Pillow and torchvision transforms, eager float32, batches of 512."""
-    network = models.resnet18()
-    network.load_state_dict(load_file(weights.path))
+    import torch
+    from safetensors.torch import load_file
+    from torchvision import models, transforms
+
+    from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD
+    from pipeline.features.weights import find_weights
+
+    network = models.resnet18().eval()
+    network.load_state_dict(load_file(find_weights(ExtractSettings().backbone, Path()).path))
     network.fc = torch.nn.Identity()
-    network.eval()
     steps = [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor()]
     transform = transforms.Compose([*steps, transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)])
-    with torch.no_grad():
-        features = [
-            network(torch.stack([transform(Image.open(path).convert("RGB")) for path in batch]))
-            for batch in batched(paths, 512)
-        ]
-    return torch.cat(features).numpy()
+
+    @torch.no_grad()
+    def work() -> np.ndarray:
+        batches = ([transform(Image.open(path).convert("RGB")) for path in x] for x in batched(paths, PLAIN_BATCH))
+        return torch.cat([network(torch.stack(batch)) for batch in batches]).numpy()
+
+    return timed(work, len(paths))
 
 
-def our_way(paths: list[Path], weights: Weights) -> np.ndarray:
-    """All that the extract stage does: hashing, building the network, encoding and writing the cache."""
-    manifest = Manifest([Row(str(path), "", "", sha256=file_digest(path)) for path in paths], Path())
-    recipe = Recipe("resnet18", weights.name, weights.sha256, 256, 224)
+def our_way(paths: list[Path], fast: bool) -> Timed:
+    """All that the extract stage does: building the network, hashing, encoding, and writing the store and the cache."""
+    import torch
 
-    def make_encoder() -> Encoder:
-        return Encoder(load_resnet18(weights.path), recipe.resize, recipe.crop, torch.device("cpu"))
+    from pipeline.datasets.manifest import Manifest, Row
+    from pipeline.features.architectures import build_backbone
+    from pipeline.features.cache import open_cache
+    from pipeline.features.encoder import Encoder
+    from pipeline.features.extraction import extract_features
+    from pipeline.features.recipe import Recipe
+    from pipeline.features.runtimes import fastest_precision
+    from pipeline.features.weights import find_weights
+    from pipeline.storage.digests import file_digest
 
+    settings, cpu = ExtractSettings(fast=fast), torch.device("cpu")
+    weights = find_weights(settings.backbone, Path())
+    recipe = Recipe("resnet18", weights.name, weights.sha256, *settings.sides)
+    recipe = replace(recipe, precision=fastest_precision("resnet18", cpu), reduced_decoding=True) if fast else recipe
+    manifest = Manifest([Row(str(path.absolute()), "", "", sha256=file_digest(path)) for path in paths], Path())
+    flop = flop_of(lambda: build_backbone(recipe)(torch.zeros(1, recipe.crop, recipe.crop, 3)))
     with tempfile.TemporaryDirectory() as folder:
         cache = Path(folder) / "benchmark.h5"
-        extract_features(manifest, recipe, make_encoder, Path(folder), cache)
-        return open_cache(cache, manifest).read()
+
+        def make_encoder() -> Encoder:
+            return Encoder(build_backbone(recipe, weights.path), recipe, cpu)
+
+        found = timed(lambda: extract_features(manifest, recipe, make_encoder, Path(folder), cache), len(paths), flop)
+        return found._replace(answer=open_cache(cache, manifest).read())
 
 
-@click.command(help=__doc__)
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--images", default=1024, show_default=True)
-@click.option("--rounds", default=1, show_default=True, help="Alternate the two ways this often, and take medians.")
-def main(folder: Path, images: int, rounds: int) -> None:
-    paths = list(itertools.islice(find_images([folder]), images))
-    weights = find_weights(ExtractSettings().weights, Path())
-    rates: dict[str, list[float]] = {"plain": [], "czsl": []}
-    features = {}
-    for _ in range(rounds):
-        for name, way in (("plain", plain_way), ("czsl", our_way)):
-            start = time.perf_counter()
-            features[name] = way(paths, weights)
-            rates[name].append(len(paths) / (time.perf_counter() - start))
-    plain, ours = (torch.from_numpy(features[name]).double() for name in rates)
-    cosine = torch.cosine_similarity(plain, ours).min().item()
-    for name, found in rates.items():
-        click.echo(f"{name}: {statistics.median(found):.1f} images/s ({', '.join(f'{rate:.1f}' for rate in found)})")
-    click.echo(f"ratio: {statistics.median(rates['czsl']) / statistics.median(rates['plain']):.2f}")
-    click.echo(f"least cosine over {len(paths)} images: {cosine:.7f}")
-    if cosine < 0.9999:
-        raise click.ClickException("The features differ.")
+def large_jpegs(sources: list[Path], folder: Path, count: int) -> list[Path]:
+    """1632 × 1224, with a sensor's grain. The copies differ in their last bytes, so that each is extracted."""
+    generator, contents = np.random.default_rng(0), []
+    for source in sources:
+        pixels = np.asarray(Image.open(source).convert("RGB").resize((1632, 1224), Image.Resampling.BICUBIC))
+        grainy = (pixels + generator.normal(0, 4, (1224, 1632, 1))).clip(0, 255).astype(np.uint8)
+        Image.fromarray(grainy).save(content := io.BytesIO(), "JPEG", quality=90)
+        contents.append(content.getvalue())
+    paths = [folder / f"{number:05}.jpg" for number in range(count)]
+    for path, jpeg in zip(paths, itertools.cycle(contents)):
+        path.write_bytes(jpeg + path.name.encode())
+    return paths
 
 
-if __name__ == "__main__":
-    main()
+def compare(photos: Path) -> Iterator[Comparison]:
+    small = list(itertools.islice(find_images([photos]), PLAIN_BATCH * MORE[True]))
+    with tempfile.TemporaryDirectory() as folder:
+        large = large_jpegs(small[:16], Path(folder), PLAIN_BATCH // 2 * MORE[True])
+        for kind, paths, count in (("", small, PLAIN_BATCH), (", 2-megapixel JPEGs", large, PLAIN_BATCH // 2)):
+            plain = alone(plain_way, paths[:count])
+            for fast in (False, True):
+                ours = alone(our_way, paths[: count * MORE[fast]], fast)
+                first, second = (
+                    x / np.linalg.norm(x, axis=1, keepdims=True) for x in (plain.answer, ours.answer[:count])
+                )
+                cosines = (first.astype(float) * second).sum(axis=1)
+                agreement = (
+                    f"mean cosine {cosines.mean():.2f}, not checked" if fast else f"least cosine {cosines.min():.5f}"
+                )
+                name = f"extraction, {'fast' if fast else 'float32'}{kind}"
+                yield Comparison(name, "image", plain, ours, agreement, fast or cosines.min() >= LEAST_COSINE)

@@ -5,6 +5,7 @@ import os
 import torch
 
 from pipeline.errors import CzslError
+from pipeline.memory import keep_freed_memory, memory_bytes
 from pipeline.team import under_torchrun
 
 
@@ -22,6 +23,18 @@ def choose_device(name: str) -> torch.device:
             "and distributed.processes to at most the number of GPUs."
         )
     return device
+
+
+def room_on(device: torch.device) -> int:
+    """How many bytes of features to hold at once: half the memory, and half of what a GPU has free."""
+    return min([memory_bytes(), *(torch.cuda.mem_get_info(device)[:1] if device.type == "cuda" else ())]) // 2
+
+
+def tune_for_training() -> None:
+    """It holds for the whole process, so stages call it and the library does not."""
+    # Weight decay drives idle weights towards zero, and CPUs compute with such numbers many times slower.
+    torch.set_flush_denormal(True)
+    keep_freed_memory()
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

@@ -1,9 +1,11 @@
 """What the stages that run a model share: its inputs, its label vectors, and the pretrained backbone."""
 
+import logging
+
 import torch
 
 from pipeline.datasets.manifest import Manifest
-from pipeline.devices import choose_device
+from pipeline.devices import choose_device, room_on, tune_for_training
 from pipeline.errors import CzslError
 from pipeline.features.architectures import build_backbone
 from pipeline.features.backbone import StagedBackbone
@@ -16,16 +18,21 @@ from pipeline.settings.registry import Entry
 from pipeline.storage.digests import file_digest
 from pipeline.training.checkpoint import Card
 from pipeline.training.image_source import ImageSource
-from pipeline.training.sources import CachedSource, Source
+from pipeline.training.sources import CachedSource, DiskSource, Source
 from stages.workspace.layout import Workspace
+
+log = logging.getLogger(__name__)
 
 
 def open_source(workspace: Workspace, dataset: str, manifest: Manifest, card: Card, entry: Entry) -> Source:
-    # Weight decay drives idle weights towards zero, and CPUs compute with such numbers many times slower.
-    torch.set_flush_denormal(True)
+    tune_for_training()
     device = choose_device(workspace.params.device)
     if card.end_to_end is None:
-        return CachedSource(open_cache(workspace.features(dataset), manifest).read(entry.stages), device)
+        cache, allowed = open_cache(workspace.features(dataset), manifest), workspace.params.memory_gb
+        if 4 * cache.rows * sum(cache.recipe.widths_of(entry.stages)) > (1e9 * allowed if allowed else room_on(device)):
+            log.info("The features are larger than the memory that they may take, and are read from disk.")
+            return DiskSource(cache.blocks(entry.stages), workspace.scratch, device)
+        return CachedSource(cache.read(entry.stages), device)
     area, batch_size = card.end_to_end["least_crop_area"], card.end_to_end["batch_size"]
     return ImageSource(manifest, card.recipe.resize, card.recipe.crop, area, batch_size, device)
 

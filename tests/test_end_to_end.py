@@ -7,7 +7,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from toys import czsl, read_table, run_stages, set_params, shrink
 
-from pipeline.features.backbone import Conv4
+from pipeline.features.architectures import Conv4
 from pipeline.models.base import Vocabulary
 from pipeline.models.episodic import EpisodicProblem
 from pipeline.models.fine_tuned import Backbone, FineTunedEpisodic
@@ -90,7 +90,7 @@ def test_episodes_train_through_a_pretrained_backbone_and_adapt_uses_it(finished
 def test_no_statistics_pass_between_queries_through_the_backbone(adapt_backbone):
     torch.manual_seed(0)
     head = MetaCgl(EpisodicProblem(64, 6), MetaCglOptions(width=8))
-    model = FineTunedEpisodic(Backbone(Conv4(), np.arange(64), 0.1, True), head, adapt_backbone).train()
+    model = FineTunedEpisodic(Backbone(Conv4(64), ["features"], 0.1, True), head, adapt_backbone).train()
     pixels, vocabulary = torch.randint(256, (8, 16, 16, 3), dtype=torch.uint8), Vocabulary(*torch.randn(2, 2, 6))
     adapted = adapt(model, Labelled(pixels[:4], torch.arange(4)), vocabulary, MetaSchedule(), True)
     assert any(name.startswith("backbone") for name in adapted) == adapt_backbone

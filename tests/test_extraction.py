@@ -33,13 +33,13 @@ def extract():
 
 
 def test_the_cache_holds_what_torchvision_computes_at_each_stage(workspace, table, weights):
-    set_params(workspace, extract={"resize": 72, "crop": 64})
+    set_params(workspace, extract={"resize": 64, "crop": 64})
     extract()
     network, expected = models.resnet18().eval(), []
     network.load_state_dict(load_file(weights))
     for layer in (network.maxpool, network.layer1, network.layer2, network.layer3, network.layer4):
         layer.register_forward_hook(lambda _, __, maps: expected.append(maps.detach()))
-    steps = [transforms.Resize(72), transforms.CenterCrop(64), transforms.ToTensor()]
+    steps = [transforms.Resize(64), transforms.CenterCrop(64), transforms.ToTensor()]
     transform = transforms.Compose([*steps, transforms.Normalize(IMAGENET_MEAN, IMAGENET_STD)])
     images = [row.image for row in read_manifest(workspace / "data/raw/toy/manifest.csv").rows]
     network(torch.stack([transform(Image.open(image)) for image in images]))
@@ -47,12 +47,12 @@ def test_the_cache_holds_what_torchvision_computes_at_each_stage(workspace, tabl
         assert list(file["images"].asstr()) == images
         assert {"backbone", "weights_sha256", "transform", "precision", "format_version"} <= set(file.attrs)
         for stage, maps in zip(STAGES, expected, strict=True):
-            np.testing.assert_allclose(file[stage][:], maps.mean((2, 3)), atol=1e-3)
-            np.testing.assert_allclose(file[f"spread/{stage}"][:], maps.std((2, 3), correction=0), atol=3e-3)
+            np.testing.assert_allclose(file[stage][:], maps.mean((2, 3)), atol=1e-4)
+            np.testing.assert_allclose(file[f"spread/{stage}"][:], maps.std((2, 3), correction=0), atol=2e-3)
             agreement = torch.einsum("ncyx,nc->nyx", expected[-1], expected[-1].mean((2, 3))) ** 2
             places = torch.kron(agreement, torch.ones(1, *[maps.shape[2] // 2] * 2))
             focused = torch.einsum("ncyx,nyx->nc", maps, places / places.sum((1, 2), keepdim=True))
-            np.testing.assert_allclose(file[f"focus/{stage}"][:], focused, atol=1e-3)
+            np.testing.assert_allclose(file[f"focus/{stage}"][:], focused, atol=1e-4)
 
 
 def test_only_new_pictures_are_extracted(table):
@@ -93,8 +93,8 @@ def test_a_broken_off_run_leaves_no_cache_and_resumes(workspace, table, monkeypa
         patch.setattr(encoder.Encoder, "encode", break_off)
         czsl("extract", "--dataset", "toy", fails=True)
     assert not (workspace / "data/features/toy.h5").exists()
-    shard = next((workspace / ".scratch/features").rglob("*.npz"))
-    shard.write_bytes(shard.read_bytes()[:2000] + bytes(50) + shard.read_bytes()[2050:])
+    shard = next((workspace / ".scratch/features").rglob("*.safetensors"))
+    shard.write_bytes(shard.read_bytes()[:2000] + b"?" * 50 + shard.read_bytes()[2050:])
     count, resumed = extract()
     assert count == 8  # four were never done, and four were in the damaged shard
     shutil.rmtree(workspace / ".scratch")

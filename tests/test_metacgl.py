@@ -14,6 +14,7 @@ from pipeline.errors import CzslError
 from pipeline.models.base import Vocabulary
 from pipeline.models.episodic import EpisodicProblem
 from pipeline.models.graph import Nodes, propagate
+from pipeline.models.mapped_product import mapped_product
 from pipeline.models.metacgl import MetaCgl
 from pipeline.models.visprod import EpisodicVisProd
 from pipeline.settings.episodic import EpisodeSettings, MetaCglOptions, MetaSchedule
@@ -63,6 +64,15 @@ def test_propagation_is_the_normalised_adjacency_matrix():
     nodes = Nodes(torch.randn(states, 5), torch.randn(objects, 5), torch.randn(states, objects, 5))
     before, after = (torch.cat([x.states, x.objects, x.pairs.flatten(0, 1)]) for x in (nodes, propagate(nodes)))
     torch.testing.assert_close(after, (scale[:, None] * adjacency * scale) @ before)
+
+
+def test_the_written_out_derivatives_of_the_map_match_finite_differences():
+    torch.manual_seed(0)
+    *inputs, features = (torch.randn(shape, dtype=torch.float64) for shape in ((2, 4, 5), (3, 4, 5), (2, 3, 5), (4, 5)))
+    inputs = [x.requires_grad_() for x in inputs]
+    assert torch.autograd.gradcheck(lambda *x: mapped_product(*x, features), inputs)
+    assert torch.autograd.gradgradcheck(lambda *x: mapped_product(*x, features), inputs)
+    torch.testing.assert_close(mapped_product(*inputs, features), mapped_product(*inputs, features.requires_grad_()))
 
 
 def test_the_score_is_the_papers_formula_for_each_image_and_pair():

@@ -54,6 +54,7 @@ def test_the_library_knows_nothing_of_the_stages():
 
 def test_the_cheap_stages_do_not_import_torch():
     modules = "czsl, stages.cli, stages.dispatch, stages.check, stages.download, stages.evaluate, stages.report"
+    modules += ", stages.analyse"
     code = (
         f"import sys, {modules}, stages.train, stages.extract, stages.evaluate_episodic; print('torch' in sys.modules)"
     )
@@ -90,7 +91,7 @@ def test_the_wheel_runs_the_pipeline_outside_the_checkout(tmp_path, weights):
     assert stages_run(dvc("repro")) == set(DVC_STAGES) - {"check", "download"}
     assert stages_run(dvc("repro")) == set()
     before = read_table(work / "reports/results.csv").query("variant == 'full'")
-    assert stages_run(dvc("exp", "run", "-S", "gamma2=0.6")) == {"evaluate", "ablate", "report"}
+    assert stages_run(dvc("exp", "run", "-S", "gamma2=0.6")) == {"evaluate", "ablate", "analyse", "report"}
     after = read_table(work / "reports/results.csv").query("variant == 'full'")
     assert set(after["gamma2"].dropna()) == {0.6}
     assert list(after["value"]) != list(before["value"])

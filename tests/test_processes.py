@@ -48,7 +48,7 @@ def test_a_param_runs_extract_and_train_under_torchrun(finished, monkeypatch):
         shutil.rmtree(folder)
     set_params(finished, distributed={"processes": 2}, device="cpu")
     czsl("extract", "--dataset", "toy")
-    assert len(list((finished / ".scratch/features").rglob("*.npz"))) == 2
+    assert len(list((finished / ".scratch/features").rglob("*.safetensors"))) == 2
     for name, together in features().items():
         np.testing.assert_allclose(together, alone[name], atol=1e-5)
     czsl(*TRAIN, "--mode", "end-to-end")

@@ -107,9 +107,10 @@ def test_running_again_repeats_no_training_and_gives_the_same_bytes(finished, mo
 def test_the_report_follows_params_and_refuses_another_gammas_results(finished):
     set_params(finished, models=["sad-sp"], episodic_models=[], seeds=[1], gamma2=0.1)
     assert "another γ" in error_of("report")
-    assert len(set(results()["model"])) == 4  # the last report is still whole
+    assert len(set(results()["model"])) == 6  # the last report is still whole
     czsl("evaluate", "--dataset", "toy")
     czsl("ablate", "--dataset", "toy")
+    czsl("analyse", "--dataset", "toy")
     czsl("report")
     assert results()[["model", "seed"]].drop_duplicates().values.tolist() == [["sad-sp", 1]]
     assert set(results(variant="full")["gamma2"]) == {0.1}
@@ -144,7 +145,7 @@ def test_a_damaged_file_is_named_with_the_remedy(finished, name, command, damage
 
 def test_files_of_a_later_format_ask_for_an_upgrade(finished):
     with h5py.File("data/features/toy.h5", "r+") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     assert "Upgrade czsl" in error_of("train", "--dataset", "toy")
     manifest = finished / "data/raw/toy/manifest.csv"
     manifest.write_text(manifest.read_text().replace(",1\n", ",2\n"))

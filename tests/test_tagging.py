@@ -38,15 +38,19 @@ def test_probabilities_sum_to_one_and_their_winner_is_the_protocols(convert, see
     assert (probabilities.argmax(axis=1) == dense_leaders([scores], space).predict(bias)).all()
 
 
-@pytest.mark.parametrize("model", ["sad-sp", "visprod-pp"])
+@pytest.mark.parametrize("model", ["facet", "sad-sp", "visprod-pp"])
 def test_predict_gets_the_accuracy_that_the_report_states(finished, model):
     tags = predict("--dataset", "toy", "--model", model, "--seed", 1, *rows_of("test")["image"])
-    stated = read_table(finished / "reports/results.csv").query(
-        "model == @model and seed == 1 and task == 'open-world' and variant == 'full' and split == 'test'"
-        " and metric == 'accuracy@val-bias'"
+    stated = (
+        read_table(finished / "reports/results.csv")
+        .query("model == @model and seed == 1 and task == 'open-world' and variant == 'full' and split == 'test'")
+        .set_index("metric")["value"]
     )
     assert list(tags) == ["image", "rank", "state", "object", "score", "seen"]
-    assert accuracy(tags, rows_of("test")) == pytest.approx(stated["value"].item(), abs=1e-3)
+    assert accuracy(tags, rows_of("test")) == pytest.approx(stated["accuracy@val-bias"], abs=1e-3)
+    sure = (tags["score"] >= 0.7).values
+    assert 100 * sure.mean() == pytest.approx(stated["tagged@0.7"], abs=1e-3)
+    assert accuracy(tags[sure], rows_of("test")[sure]) == pytest.approx(stated["accuracy@0.7"], abs=1e-3)
 
 
 def test_the_default_model_is_the_best_on_validation(finished, photos):

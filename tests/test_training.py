@@ -66,8 +66,8 @@ def test_a_broken_off_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, mon
     fitted(schedule=SCHEDULE.model_copy(update={"epochs": 3}), resume=tmp_path / "state")
     if damaged:
         (tmp_path / "state").write_bytes((tmp_path / "state").read_bytes()[:-9])
-    epochs, train_epoch = [], loop._train_epoch
-    monkeypatch.setattr(loop, "_train_epoch", lambda *given: epochs.append(given) or train_epoch(*given))
+    epochs, train_epoch = [], loop.train_epoch
+    monkeypatch.setattr(loop, "train_epoch", lambda *given: epochs.append(given) or train_epoch(*given))
     resumed, run = fitted(resume=tmp_path / "state")
     assert len(epochs) == (6 if damaged else 3)
     assert run.history == whole.history

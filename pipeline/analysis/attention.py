@@ -88,5 +88,5 @@ def auroc(scores: np.ndarray, positive: np.ndarray) -> float | None:
     negatives = np.sort(scores[~positive])
     if not len(negatives) or not positive.any():
         return None
-    below = sum(np.searchsorted(negatives, scores[positive], side).sum() for side in ("left", "right"))  # type: ignore[call-overload]
+    below = sum(np.searchsorted(negatives, scores[positive], side).sum() for side in ("left", "right"))
     return 50 * float(below) / (len(negatives) * int(positive.sum()))

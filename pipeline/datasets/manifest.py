@@ -2,6 +2,7 @@
 
 import csv
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -108,10 +109,15 @@ def write_manifest(manifest: Manifest, path: Path) -> None:
 
 def read_manifest(path: Path) -> Manifest:
     with MANIFEST.reading(path, csv.Error), path.open(encoding="utf-8", newline="") as file:
-        records = list(csv.DictReader(file))
-        for version in {record.get(VERSION_KEY) for record in records} or {None}:
-            MANIFEST.check_version(path, version)
-        rows = [Row(*(record[column] for column in Row._fields)) for record in records]
+        rows, versions = [], set()
+        for record in csv.DictReader(file):
+            if (version := record.get(VERSION_KEY)) not in versions:
+                MANIFEST.check_version(path, version)
+                versions.add(version)
+            labels = [sys.intern(record[column]) for column in Row._fields[1:-1]]  # one copy of each, however many rows
+            rows.append(Row._make([record["image"], *labels, record["sha256"]]))
+        if not rows:
+            MANIFEST.check_version(path, None)
     listed = path.with_name(IMAGELESS_FILE)
     imageless = [ListedPair(*pair) for pair in MANIFEST.read_json(listed)["pairs"]] if listed.exists() else []
     return Manifest(rows, path.parent, imageless)

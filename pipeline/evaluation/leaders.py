@@ -15,7 +15,7 @@ from pipeline.evaluation.space import PairSpace
 NO_PAIR = -1
 # The most scores held at once. Blocks of this size stay in the processor's cache.
 BLOCK = 1 << 17
-FIRST_WIDTH = 4
+FIRST_WIDTH = 8
 # Up to this many candidates, scoring them all is faster than searching.
 FEW_CANDIDATES = 256
 
@@ -60,49 +60,43 @@ def product_leaders(state_scores: np.ndarray, object_scores: np.ndarray, space: 
     """For scores that are a product of (images, states) and (images, objects)."""
     states, objects = np.asarray(state_scores, np.float64), np.asarray(object_scores, np.float64)
     can_bound = len(states) > 0 and states.min() >= 0 and objects.min() >= 0
-    found = []
-    for pairs in (space.seen, space.unseen):
-        search = can_bound and len(pairs) > FEW_CANDIDATES
-        found.append((_search if search else _score_all)(states, objects, pairs))
+    kinds = [(space.seen, space.is_seen & space.is_candidate), (space.unseen, ~space.is_seen & space.is_candidate)]
+    found = [Best(np.full(len(states), NO_PAIR), np.full(len(states), -np.inf)) for _ in kinds]
+    pending, width = np.ones((len(kinds), len(states)), bool), FIRST_WIDTH
+    # Look in the top k states × the top k objects, and widen k for the images where a bound leaves doubt.
+    while can_bound:
+        cells = min(width, states.shape[1]) * min(width, objects.shape[1])
+        searched = [kind for kind, (pairs, _) in enumerate(kinds) if len(pairs) > max(FEW_CANDIDATES, 4 * cells)]
+        if not len(doubtful := np.flatnonzero(pending[searched].any(axis=0))):
+            break
+        for part in _slices(len(doubtful), max(cells, states.shape[1] + objects.shape[1])):
+            rows = doubtful[part]
+            pairs, scores, bound = _corner(states[rows], objects[rows], width)
+            for kind in searched:
+                allowed = np.where(kinds[kind][1][pairs], scores, -np.inf)
+                winner = np.arange(len(rows)), allowed.argmax(axis=1)
+                found[kind].pair[rows], found[kind].score[rows] = pairs[winner], allowed[winner]
+                pending[kind, rows] = allowed[winner] <= bound
+        width *= 3
+    for best, rest, (pairs, _) in zip(found, pending, kinds, strict=True):
+        if rest.any():
+            best.pair[rest], best.score[rest] = _score_all(states[rest], objects[rest], pairs)
     return Leaders(*found)
 
 
 def _score_all(states: np.ndarray, objects: np.ndarray, pairs: np.ndarray) -> Best:
     state_of, object_of = np.divmod(pairs, objects.shape[1])
-    rows = _slices(len(states), len(pairs))
-    return _joined([_best_of(states[part][:, state_of] * objects[part][:, object_of], pairs) for part in rows])
+    products = (states[x].take(state_of, 1) * objects[x].take(object_of, 1) for x in _slices(len(states), len(pairs)))
+    return _joined([_best_of(scores, pairs) for scores in products])
 
 
-def _search(states: np.ndarray, objects: np.ndarray, pairs: np.ndarray) -> Best:
-    """Look in the top k states × the top k objects, and widen k for the images where a bound leaves doubt."""
-    allowed = np.zeros(states.shape[1] * objects.shape[1], bool)
-    allowed[pairs] = True
-    best = Best(np.full(len(states), NO_PAIR), np.full(len(states), -np.inf))
-    pending, width = np.arange(len(states)), FIRST_WIDTH
-    while len(pending) and (cells := min(width, states.shape[1]) * min(width, objects.shape[1])) < len(pairs) / 4:
-        doubtful = []
-        for part in _slices(len(pending), max(cells, states.shape[1] + objects.shape[1])):
-            rows = pending[part]
-            found, bound = _best_in_corner(states[rows], objects[rows], allowed, width)
-            best.pair[rows], best.score[rows] = found
-            doubtful.append(rows[found.score <= bound])
-        pending, width = np.concatenate(doubtful), width * 3
-    best.pair[pending], best.score[pending] = _score_all(states[pending], objects[pending], pairs)
-    return best
-
-
-def _best_in_corner(
-    states: np.ndarray, objects: np.ndarray, allowed: np.ndarray, width: int
-) -> tuple[Best, np.ndarray]:
-    """The best allowed pair of the top primitives, and the most that any pair outside them can score."""
+def _corner(states: np.ndarray, objects: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs of the top primitives in order, their scores, and the most that any pair outside them can score."""
     top_states, state_scores, next_state = _top(states, width)
     top_objects, object_scores, next_object = _top(objects, width)
     pairs = (top_states[:, :, None] * objects.shape[1] + top_objects[:, None, :]).reshape(len(states), -1)
     scores = (state_scores[:, :, None] * object_scores[:, None, :]).reshape(len(states), -1)
-    scores[~allowed[pairs]] = -np.inf
-    winner = np.arange(len(states)), scores.argmax(axis=1)
-    bound = np.maximum(next_state * object_scores.max(axis=1), state_scores.max(axis=1) * next_object)
-    return Best(pairs[winner], scores[winner]), bound
+    return pairs, scores, np.maximum(next_state * object_scores.max(axis=1), state_scores.max(axis=1) * next_object)
 
 
 def _top(scores: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

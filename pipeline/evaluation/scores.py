@@ -8,13 +8,14 @@ import numpy as np
 
 from pipeline.evaluation.blend import Blend, PrimitiveScores, revised_probability
 from pipeline.evaluation.calibration import Crowds
-from pipeline.evaluation.leaders import NO_PAIR, Best, Leaders, product_leaders
+from pipeline.evaluation.leaders import NO_PAIR, Best, Leaders, joined_leaders, product_leaders
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD, WORLDS, PairSpace
 from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.formats import Format
 
 SCORES = Format("score file", 1, "Run `czsl-stage infer`, or `dvc repro`, to make it again.")
 EVALUATED_SPLITS = ("val", "test")
+SCORES_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,10 @@ class ProductScores:
         return self.state.attention is not None
 
     def leaders(self, space: PairSpace, blend: Blend) -> Leaders:
-        return product_leaders(*self._revised(blend), self._narrowed(space))
+        """A block of images at a time, so that the arithmetic of γ stays in the processor's cache."""
+        space, step = self._narrowed(space), max(1, SCORES_AT_ONCE // (space.states + space.objects))
+        blocks = (slice(start, start + step) for start in range(0, len(self.state.plain), step))
+        return joined_leaders([product_leaders(*self._revised(blend, rows), space) for rows in blocks])
 
     def crowds(self, space: PairSpace, blend: Blend, leaders: Leaders) -> Crowds:
         (states, objects), space = self._revised(blend), self._narrowed(space)
@@ -43,8 +47,11 @@ class ProductScores:
             found.append(np.where(best.pair == NO_PAIR, 0, np.maximum(total / np.maximum(best.score, 1e-200), 1)))
         return Crowds(*found)
 
-    def _revised(self, blend: Blend) -> tuple[np.ndarray, np.ndarray]:
-        return revised_probability(self.state, blend.state), revised_probability(self.object, blend.object)
+    def _revised(self, blend: Blend, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        state, object_ = (
+            PrimitiveScores(*(x[rows] for x in own if x is not None)) for own in (self.state, self.object)
+        )
+        return revised_probability(state, blend.state), revised_probability(object_, blend.object)
 
     def _narrowed(self, space: PairSpace) -> PairSpace:
         return space if self.feasible is None or space.candidates is not None else space.within(self.feasible)

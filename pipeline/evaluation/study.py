@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from pipeline.evaluation.protocol import Evaluation, Figures
 from pipeline.evaluation.results import Figure
 from pipeline.evaluation.scores import EVALUATED_SPLITS, ProductScores, SplitScores
 from pipeline.evaluation.space import OPEN_WORLD, WORLDS, PairSpace
+from pipeline.parallel import ordered_map, usable_cores
 
 GammaPair = tuple[float, float]
 
@@ -25,9 +28,14 @@ class Study:
     def has_gamma(self) -> bool:
         return self.scores["val"].has_gamma
 
+    @cached_property
+    def _settings(self) -> dict[tuple[str, str], tuple[PairSpace, np.ndarray]]:
+        """The candidates and the true pairs of each world and split."""
+        truths = {split: self.manifest.pairs[self.manifest.indices(split)] for split in EVALUATED_SPLITS}
+        return {(x, split): (PairSpace.of(self.manifest, x, split), truths[split]) for x in WORLDS for split in truths}
+
     def evaluation(self, split: str, blend: Blend, world: str = OPEN_WORLD) -> Evaluation:
-        space = PairSpace.of(self.manifest, world, split)
-        truth = self.manifest.pairs[self.manifest.indices(split)]
+        space, truth = self._settings[world, split]
         return Evaluation(self.scores[split].leaders(space, blend), truth, space)
 
     def main_figures(self, gamma: GammaPair) -> Iterator[Figure]:
@@ -57,10 +65,13 @@ class Study:
             yield from self._with_val_bias(OPEN_WORLD, variant, gamma, Blend.of(*gamma).without(terms))
 
     def grid_figures(self, cells: list[GammaPair]) -> Iterator[Figure]:
-        for gamma in cells if self.has_gamma else ():
-            for split in EVALUATED_SPLITS:
-                figures = self.evaluation(split, Blend.of(*gamma)).standard_curve().figures()
-                yield from self._records(OPEN_WORLD, "grid", split, gamma, figures)
+        def measure(case: tuple[GammaPair, str]) -> Iterator[Figure]:
+            gamma, split = case
+            figures = self.evaluation(split, Blend.of(*gamma)).standard_curve().figures()
+            return self._records(OPEN_WORLD, "grid", split, gamma, figures)
+
+        for records in ordered_map(measure, product(cells if self.has_gamma else (), EVALUATED_SPLITS), usable_cores()):
+            yield from records
 
     def _with_val_bias(self, world: str, variant: str, gamma: GammaPair, blend: Blend) -> Iterator[Figure]:
         evaluations = {split: self.evaluation(split, blend, world) for split in EVALUATED_SPLITS}

@@ -1,18 +1,17 @@
-"""The backbones: ResNet18, Conv-4, timm's models and DINOv2."""
+"""The backbones: ResNet18, Conv-4 and timm's models, and how a recipe picks one."""
 
 import json
-import math
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pipeline.errors import CzslError, first_line, some_of
-from pipeline.features.backbone import Normalise, StagedBackbone
-from pipeline.features.recipe import STAGES, Recipe
+from pipeline.features.backbone import Normalise, StagedBackbone, evenly
+from pipeline.features.dinov2 import DinoV2
+from pipeline.features.recipe import Recipe
 
 
 class ResNet18(StagedBackbone):
@@ -55,13 +54,6 @@ class Conv4(StagedBackbone):
         return [maps[0], *maps], None
 
 
-def evenly(levels: int) -> list[int]:
-    """One of a network's levels for each of `STAGES`. With fewer levels than that, the first is repeated."""
-    if levels <= len(STAGES):
-        return [0] * (len(STAGES) - levels) + list(range(levels))
-    return np.linspace(0, levels - 1, len(STAGES)).round().astype(int).tolist()
-
-
 class TimmBackbone(StagedBackbone):
     """Any model of timm's that gives feature maps. `config` may hold the `mean` and `std` of its inputs."""
 
@@ -70,12 +62,12 @@ class TimmBackbone(StagedBackbone):
 
         super().__init__()
         listed = timm.get_pretrained_cfg(name, allow_unregistered=True) or timm.models.PretrainedCfg()
-        options: dict[str, Any] = {"features_only": True} | ({"img_size": crop} if listed.fixed_input_size else {})
+        options: dict[str, Any] = {"img_size": crop} if listed.fixed_input_size else {}
         with torch.device("meta"):
-            levels = evenly(len(timm.create_model(name, **options).feature_info.info))
+            levels = evenly(len(timm.create_model(name, features_only=True, **options).feature_info.info))
         if weights is not None:
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
-        self.net: Any = timm.create_model(name, out_indices=sorted(set(levels)), **options)
+        self.net: Any = timm.create_model(name, features_only=True, out_indices=sorted(set(levels)), **options)
         self.normalise = Normalise(config.get("mean", listed.mean), config.get("std", listed.std))
         self._places = [sorted(set(levels)).index(level) for level in levels]
 
@@ -86,26 +78,6 @@ class TimmBackbone(StagedBackbone):
         return [maps[place] for place in self._places], None
 
 
-class DinoV2(StagedBackbone):
-    """Its maps are patch tokens, from the embedding to the last block. Its feature is the class token."""
-
-    def __init__(self, config: dict[str, Any]) -> None:
-        from transformers import Dinov2Config, Dinov2Model
-
-        super().__init__()
-        self.normalise, self.net = Normalise(), Dinov2Model(Dinov2Config(**config))
-
-    def stages(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
-        tokens = [self.net.embeddings(self.normalise(pixels))]
-        for block in self.net.encoder.layer:
-            output = block(tokens[-1])
-            tokens.append(output[0] if isinstance(output, tuple) else output)
-        tokens[-1] = self.net.layernorm(tokens[-1])
-        side = math.isqrt(int(tokens[0].shape[1]) - 1)
-        maps = [tokens[level][:, 1:].transpose(1, 2).unflatten(2, (side, side)) for level in evenly(len(tokens))]
-        return maps, tokens[-1][:, 0]
-
-
 def build_backbone(recipe: Recipe, weights: Path | None = None) -> StagedBackbone:
     """With random weights, unless given a file of pretrained ones."""
     if recipe.backbone == "conv4":
@@ -114,18 +86,28 @@ def build_backbone(recipe: Recipe, weights: Path | None = None) -> StagedBackbon
         return ResNet18() if weights is None else load_resnet18(weights)
     try:
         if recipe.backbone != "dinov2":
-            if weights is not None and not _is_safetensors(weights):
-                raise ValueError("it is no safetensors file")
-            return TimmBackbone(recipe.backbone, json.loads(recipe.config), recipe.crop, weights).eval()
-        backbone = DinoV2(json.loads(recipe.config))
+            return _timm_backbone(recipe, weights)
+        backbone = DinoV2(json.loads(recipe.config), recipe.crop)
         if weights is not None:
-            backbone.net.load_state_dict(load_file(weights))
+            backbone.load_pretrained(load_file(weights))
         return backbone.eval()
     except Exception as error:  # the libraries raise many kinds
         raise CzslError(
             f"The backbone '{recipe.backbone}' cannot be built from {weights or 'its stored description'}: "
             f"{first_line(error)}. Check extract.backbone and extract.weights, or fetch the file again."
         ) from error
+
+
+def _timm_backbone(recipe: Recipe, weights: Path | None) -> TimmBackbone:
+    """timm lets missing weights pass, and stay random. They are the ones that differ when the file is loaded twice."""
+    if weights is not None and not _is_safetensors(weights):
+        raise ValueError("it is no safetensors file")
+    backbone = TimmBackbone(recipe.backbone, json.loads(recipe.config), recipe.crop, weights).eval()
+    if weights is not None:
+        again = TimmBackbone(recipe.backbone, json.loads(recipe.config), recipe.crop, weights).state_dict()
+        if missing := [name for name, x in backbone.named_parameters() if not torch.equal(x, again[name])]:
+            raise ValueError(f"it lacks {some_of(missing, 3)}")
+    return backbone
 
 
 @torch.no_grad()

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate
@@ -52,6 +53,13 @@ def focus_pool(maps: Tensor, weights: Tensor, grid: list[int]) -> Tensor:
     if [int(side) for side in cells.shape[2:]] != grid:
         cells = interpolate(cells, grid)
     return (cells.flatten(2) @ weights).flatten(1)
+
+
+def evenly(levels: int) -> list[int]:
+    """One of a network's levels for each of `STAGES`. With fewer levels than that, the first is repeated."""
+    if levels <= len(STAGES):
+        return [0] * (len(STAGES) - levels) + list(range(levels))
+    return np.linspace(0, levels - 1, len(STAGES)).round().astype(int).tolist()
 
 
 class StagedBackbone(nn.Module, ABC):

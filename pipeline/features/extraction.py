@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeline.datasets.manifest import Manifest
+from pipeline.datasets.manifest import Manifest, Row
 from pipeline.errors import CzslError
 from pipeline.features.cache import BLOCK_ROWS, write_cache
 from pipeline.features.recipe import Recipe
@@ -41,28 +41,28 @@ def extract_features(
     """
     folder = stores / recipe.digest[:24]
     store = FeatureStore(folder)
-    new = team.leaders_value({row.sha256: manifest.path_of(row) for row in manifest.rows if row.sha256 not in store})
+    new = team.leaders_value(list({row.sha256: row for row in manifest.rows if row.sha256 not in store}.values()))
     if new:
         team.require_started()
     log.info("%s: %s of %s images to extract.", path.stem, f"{len(new):,}", f"{len(manifest.rows):,}")
-    if own := dict(list(new.items())[team.rank :: team.size]):
-        _encode_into(store, make_encoder(), own)
+    if own := new[team.rank :: team.size]:
+        _encode_into(store, make_encoder(), manifest, own)
     team.wait()
     if not team.leads:
         return
     if new and team.size > 1:
         store = FeatureStore(folder)
-        if not all(content_hash in store for content_hash in new):
+        if not all(row.sha256 in store for row in new):
             raise CzslError(f"{folder} lacks the other machines' features. Put the workspace on a shared file system.")
     write_cache(path, manifest, recipe, map(store.get, batched((row.sha256 for row in manifest.rows), BLOCK_ROWS)))
 
 
-def _encode_into(store: FeatureStore, encoder: "Encoder", pictures: dict[str, Path]) -> None:
+def _encode_into(store: FeatureStore, encoder: "Encoder", manifest: Manifest, pictures: list[Row]) -> None:
     hashes: list[str] = []
     features: list[np.ndarray] = []
     saved_at = time.monotonic()
     with progress_bar("extract", len(pictures), "image") as bar:
-        for batch in encoder.encode(pictures.values()):
+        for batch in encoder.encode(map(manifest.path_of, pictures)):
             if batch.paths:
                 if not np.isfinite(batch.features).all():
                     raise CzslError("The backbone gives features that are not finite. Check extract.weights.")
@@ -74,7 +74,7 @@ def _encode_into(store: FeatureStore, encoder: "Encoder", pictures: dict[str, Pa
             bar.update(len(batch.paths) + len(batch.failures))
     if hashes:
         store.add(hashes, np.concatenate(features))
-    if changed := [f"\n  {path}" for content_hash, path in pictures.items() if content_hash not in store]:
+    if changed := [f"\n  {manifest.path_of(row)}" for row in pictures if row.sha256 not in store]:
         raise CzslError(
             "These images changed or went missing since the manifest was made. Run `dvc repro` again: "
             f"the other features are kept.{''.join(changed)}"

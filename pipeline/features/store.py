@@ -1,56 +1,55 @@
 """Features by content hash, in small whole files: what lets extraction resume, and skip pictures that it knows."""
 
 import logging
-import zipfile
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from pipeline.storage.atomic import atomic_file
+from pipeline.errors import CzslError
+from pipeline.storage.arrays import read_arrays, read_rows, write_arrays
 from pipeline.storage.digests import value_digest
+from pipeline.storage.formats import Format
 
 log = logging.getLogger(__name__)
 
+SHARD = Format("shard of features", 1, "Its pictures will be extracted again.")
+# A picture's place is one integer: its shard's number times this, plus its row.
+SHARD_SPAN = 1 << 20
+
 
 class FeatureStore:
-    """One folder serves one recipe (weights, transform, precision, format version), and any number of datasets."""
+    """One folder serves one recipe (weights, transform, precision), and any number of datasets."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
-        self._place: dict[str, tuple[Path, int]] = {}
-        for shard in sorted(folder.glob("*.npz")):
+        self._folder, self._shards, self._place = folder, list[Path](), dict[int, int]()
+        for shard in sorted(folder.glob("*.safetensors")):
             try:
-                with shard.open("rb") as file, np.load(file) as arrays:
-                    hashes, _ = arrays["hashes"], arrays["features"]  # reading checks the zip's CRC
-            except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
-                log.warning("%s is damaged. Its pictures will be extracted again.", shard)
+                self._index(shard, read_arrays(shard, SHARD)[1]["hashes"])  # reading checks its checksum
+            except CzslError as error:
+                log.warning("%s", error)
                 shard.unlink(missing_ok=True)
-            else:
-                self._index(shard, hashes.astype(str).tolist())
 
     def __contains__(self, content_hash: str) -> bool:
-        return content_hash in self._place
+        return _key(content_hash) in self._place
 
     def add(self, hashes: Sequence[str], features: np.ndarray) -> None:
-        shard = self._folder / f"{value_digest(list(hashes))[:24]}.npz"
-        with atomic_file(shard) as partial, partial.open("wb") as file:
-            np.savez(file, hashes=np.array(hashes, dtype="S"), features=features)
+        shard = self._folder / f"{value_digest(list(hashes))[:24]}.safetensors"
+        write_arrays(shard, SHARD, {"features": features}, {"hashes": list(hashes)})
         self._index(shard, hashes)
 
     def get(self, hashes: Sequence[str]) -> np.ndarray:
-        """(hashes, width)."""
-        wanted: dict[Path, list[tuple[int, int]]] = defaultdict(list)
-        for position, content_hash in enumerate(hashes):
-            shard, row = self._place[content_hash]
-            wanted[shard].append((position, row))
-        positions, parts = [], []
-        for shard, places in wanted.items():
-            with np.load(shard) as arrays:
-                parts.append(arrays["features"][[row for _, row in places]])
-            positions += [position for position, _ in places]
-        return np.concatenate(parts)[np.argsort(positions)]
+        """(hashes, width). Only those rows are read, so their order costs nothing."""
+        shards, rows = np.divmod([self._place[_key(content_hash)] for content_hash in hashes], SHARD_SPAN)
+        parts = [read_rows(self._shards[x], SHARD, "features", rows[shards == x].tolist()) for x in np.unique(shards)]
+        return np.concatenate(parts)[np.argsort(np.argsort(shards, kind="stable"))]
 
     def _index(self, shard: Path, hashes: Sequence[str]) -> None:
-        self._place.update((content_hash, (shard, row)) for row, content_hash in enumerate(hashes))
+        first = len(self._shards) * SHARD_SPAN
+        self._shards.append(shard)
+        self._place.update(zip(map(_key, hashes), range(first, first + len(hashes)), strict=True))
+
+
+def _key(content_hash: str) -> int:
+    """A third of the text's memory."""
+    return int(content_hash[:30], 16)

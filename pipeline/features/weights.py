@@ -17,10 +17,7 @@ FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 HUB_FILE, HUB_CONFIG = "model.safetensors", "config.json"
 TIMM = "timm/"
 # What a DINOv2 is built from. The rest of its config.json is never read.
-DINOV2_KEYS = (
-    *("hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "hidden_act", "layer_norm_eps"),
-    *("image_size", "patch_size", "qkv_bias", "layerscale_value", "use_swiglu_ffn"),
-)
+DINOV2_KEYS = ("hidden_size", "num_hidden_layers", "num_attention_heads", "mlp_ratio", "patch_size", "use_swiglu_ffn")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The compositional graph: every state, every object and every pair of them."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -7,6 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.models.layers import pair_sums
+
+# Up to this many nodes, as in an episode, one small matrix is faster than many sums.
+FEW_NODES = 128
 
 
 class Nodes(NamedTuple):
@@ -20,6 +24,14 @@ class Nodes(NamedTuple):
     def of(cls, states: Tensor, objects: Tensor) -> "Nodes":
         """A pair starts as the mean of its two label vectors."""
         return cls(states, objects, (states[:, None] + objects[None]) / 2)
+
+    def joined(self) -> Tensor:
+        return torch.cat([self.states, self.objects, self.pairs.flatten(0, 1)])
+
+    @classmethod
+    def parted(cls, values: Tensor, states: int, objects: int) -> "Nodes":
+        parts = values.split([states, objects, states * objects])
+        return cls(parts[0], parts[1], parts[2].unflatten(0, (states, objects)))
 
 
 def propagate(nodes: Nodes) -> Nodes:
@@ -41,6 +53,12 @@ def _scales(states: int, objects: int) -> list[float]:
     return [1 / math.sqrt(degree) for degree in (2 * objects + 1, 2 * states + 1, 3)]
 
 
+@functools.lru_cache(8)
+def _small_adjacency(states: int, objects: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    identity = torch.eye(states + objects + states * objects, dtype=dtype, device=device)
+    return propagate(Nodes.parted(identity, states, objects)).joined()
+
+
 class GraphNetwork(nn.Module):
     """A two-layer GCN. Without `edges` each node passes through the same layers alone."""
 
@@ -49,12 +67,21 @@ class GraphNetwork(nn.Module):
         self.first, self.second = nn.Linear(inputs, hidden), nn.Linear(hidden, outputs)
         self._edges = edges
 
-    def forward(self, nodes: Nodes) -> Nodes:
-        hidden = self._layer(self.first, nodes, rectify=True)
-        return self._layer(self.second, hidden, rectify=False)
+    def forward(self, states: Tensor, objects: Tensor) -> Nodes:
+        """From label vectors, (states, inputs) and (objects, inputs)."""
+        shape = len(states), len(objects)
+        hidden = self.first(self._propagated(Nodes.of(states, objects).joined(), shape)).relu()
+        return Nodes.parted(self.second(self._propagated(hidden, shape)), *shape)
+
+    def _propagated(self, values: Tensor, shape: tuple[int, int]) -> Tensor:
+        if not self._edges:
+            return values
+        if len(values) <= FEW_NODES:
+            return _small_adjacency(*shape, values.dtype, values.device) @ values
+        return propagate(Nodes.parted(values, *shape)).joined()
 
     def pair_nodes(self, states: Tensor, objects: Tensor, pairs: Tensor) -> Tensor:
-        """`forward(Nodes.of(states, objects)).pairs` for the listed pairs alone, (pairs, outputs).
+        """`forward(states, objects).pairs` for the listed pairs alone, (pairs, outputs).
 
         A pair starts as a mean, so the first layer's sums over all pairs are sums over the primitives.
         """
@@ -66,9 +93,3 @@ class GraphNetwork(nn.Module):
         own = pair_sums(by_pair * state_part + bias, by_pair * object_part, pairs).relu()
         ends = pair_sums(by_state * state_nodes.relu(), by_object * object_nodes.relu(), pairs)
         return self.second(by_pair * (by_pair * own + ends))
-
-    def _layer(self, linear: nn.Linear, nodes: Nodes, rectify: bool) -> Nodes:
-        states, objects, pairs = propagate(nodes) if self._edges else nodes
-        values = linear(torch.cat([states, objects, pairs.flatten(0, 1)]))
-        parts = (values.relu() if rectify else values).split([len(states), len(objects), len(states) * len(objects)])
-        return Nodes(parts[0], parts[1], parts[2].unflatten(0, pairs.shape[:2]))

@@ -122,10 +122,12 @@ class MetaFacet(EpisodicModel):
 
     def prepare(self, passes: Passes, labels: Vocabulary) -> None:
         self.standardise.fit(batch.features[:, self.columns] for batch in passes())
-        moments = [Moments(*map(len, labels), width, self.columns.device) for width in self._widths]
+        moments = [
+            Moments(len(labels.states), len(labels.objects), width, self.columns.device) for width in self._widths
+        ]
         for batch in passes():
-            for own, values in zip(moments, self._stages(batch.features), strict=True):
-                own.add(values, batch)
+            for sums, values in zip(moments, self._stages(batch.features), strict=True):
+                sums.add(values, batch)
         stages = [own.effects() for own in moments]
         has_state, has_object = stages[0].counts.sum(1) > 0, stages[0].counts.sum(0) > 0
         states, objects = [x.states[has_state] for x in stages], [x.objects[has_object] for x in stages]

@@ -1,12 +1,12 @@
 """MetaCGL: the meta compositional graph learner (Huang, Wei and Wang). docs/metacgl.md records how we read it."""
 
-import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from pipeline.models.base import Vocabulary
 from pipeline.models.episodic import CentredModel, EpisodicProblem
 from pipeline.models.graph import GraphNetwork, Nodes
+from pipeline.models.mapped_product import mapped_product
 from pipeline.settings.episodic import MetaCglOptions
 
 
@@ -20,8 +20,8 @@ class MapNetwork(nn.Module):
         self.to_channels = nn.Linear(hidden, feature_width)
 
     def forward(self, features: Tensor, primitives: Tensor) -> Tensor:
-        """(images, channels) and (primitives, node width) to (images, primitives, channels)."""
-        return self.to_channels((self.from_image(features)[:, None] + self.from_primitive(primitives)).relu())
+        """(images, channels) and (primitives, node width) to (primitives, images, channels)."""
+        return self.to_channels((self.from_image(features) + self.from_primitive(primitives)[:, None]).relu())
 
 
 class MetaCgl(CentredModel):
@@ -44,19 +44,17 @@ class MetaCgl(CentredModel):
         The pair embeddings are centred too, and given one length. The GCN amplifies the labels that it was trained on,
         and the inner step would otherwise be too short for new ones.
         """
-        nodes = self.graph(Nodes.of(*(self._label_scale * (labels - labels.mean(0)) for labels in vocabulary)))
+        nodes = self.graph(*(self._label_scale * (labels - labels.mean(0)) for labels in vocabulary))
         return nodes._replace(pairs=self._pair_length * normalize(nodes.pairs - nodes.pairs.mean((0, 1)), dim=2))
 
-    def correlation_map(self, features: Tensor, nodes: Nodes) -> Tensor:
-        """m′ = σ(M¹([GAP(F); v_p¹]) + M²([GAP(F); v_p²])) for each candidate. (images, states, objects, channels)."""
-        by_state, by_object = self.maps[0](features, nodes.states), self.maps[1](features, nodes.objects)
-        return torch.sigmoid(by_state[:, :, None] + by_object[:, None])
-
     def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
-        """The compatibility s = e · v_c with e = W(m′ ⊗ F), computed as (m′ ⊗ F) · Wᵀv_c."""
+        """The compatibility s = e · v_c with e = W(m′ ⊗ F), computed as (m′ ⊗ F) · Wᵀv_c.
+
+        Each candidate has its correlation map, m′ = σ(M¹([GAP(F); v_p¹]) + M²([GAP(F); v_p²])).
+        """
         features, nodes = self.centred(features), self.nodes(vocabulary)
-        templates = nodes.pairs.flatten(0, 1) @ self.embedding.weight
+        templates = nodes.pairs @ self.embedding.weight
         if not self.maps:
-            return features @ templates.T / 2  # σ(0): what an untrained map does
-        weighted = self.correlation_map(features, nodes).flatten(1, 2) * templates
-        return (weighted @ features[:, :, None]).squeeze(2)
+            return features @ templates.flatten(0, 1).T / 2  # σ(0): what an untrained map does
+        by_state, by_object = self.maps[0](features, nodes.states), self.maps[1](features, nodes.objects)
+        return mapped_product(by_state, by_object, templates, features)

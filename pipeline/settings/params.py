@@ -99,6 +99,7 @@ class Params(DatasetParams):
     modes: Annotated[list[Literal["ff", "end-to-end"]], Field(min_length=1)] = ["ff"]
     seeds: Annotated[list[Annotated[Whole, Field(lt=2**63)]], Field(min_length=1)] = [0]
     device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    memory_gb: Positive | None = None
     distributed: DistributedSettings = DistributedSettings()
     plugins: list[str] = []
     sources: dict[str, Source] = {}

@@ -40,6 +40,13 @@ def read_about(path: Path, kind: Format) -> dict[str, Any]:
         return about
 
 
+def read_rows(path: Path, kind: Format, name: str, rows: list[int]) -> np.ndarray:
+    """Some rows of one array. The checksum is not looked at."""
+    with kind.reading(path, SafetensorError), safe_open(path, "np") as file:
+        array = file.get_slice(name)
+        return np.concatenate([array[row : row + 1] for row in rows])
+
+
 def under(arrays: Arrays, prefix: str) -> Arrays:
     """The arrays whose names start with the prefix, without it."""
     return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}

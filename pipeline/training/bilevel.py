@@ -74,10 +74,7 @@ def meta_train(
 
     Each update takes one episode from each process of the team.
     """
-    head = model.head if isinstance(model, FineTunedEpisodic) else model
-    optimiser = Adam(head.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True)
-    if isinstance(model, FineTunedEpisodic):
-        optimiser.add_param_group(model.backbone.parameter_group())
+    optimiser = make_optimiser(model, schedule)
     progress = Progress(model, [optimiser], resume, team)
     starts = range(len(progress.history) * schedule.validate_every, schedule.episodes, schedule.validate_every)
     with progress_bar("train", schedule.episodes, "episode", min(starts.start, schedule.episodes)) as bar:
@@ -89,7 +86,7 @@ def meta_train(
             model.train()
             for first in range(start, stop, team.size):
                 episode = data.samplers["train"].episode(shots, seed, first + team.rank)
-                losses.append(_train_episode(model, optimiser, data, episode, schedule, generator, team))
+                losses.append(train_episode(model, optimiser, data, episode, schedule, generator, team))
                 remedy = "Lower train_episodic.inner_step or train_episodic.learning_rate in params.yaml."
                 require_finite({"query": losses[-1]}, f"episode {first + 1}", remedy)
                 bar.update(min(team.size, stop - first))
@@ -100,6 +97,14 @@ def meta_train(
             bar.set_postfix_str(f"val {figures['HM'].value:.2f}", refresh=False)
     progress.restore_best()
     return progress
+
+
+def make_optimiser(model: EpisodicModel, schedule: MetaSchedule) -> Optimizer:
+    head = model.head if isinstance(model, FineTunedEpisodic) else model
+    optimiser = Adam(head.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True)
+    if isinstance(model, FineTunedEpisodic):
+        optimiser.add_param_group(model.backbone.parameter_group())
+    return optimiser
 
 
 def validation_figures(
@@ -127,14 +132,14 @@ def run_episodes(
     return np.stack(outcomes)
 
 
-def _train_episode(
+def train_episode(
     model: EpisodicModel,
     optimiser: Optimizer,
     data: EpisodicData,
     episode: Episode,
     schedule: MetaSchedule,
     generator: np.random.Generator,
-    team: Team,
+    team: Team = ALONE,
 ) -> float:
     support, queries, vocabulary = data.load(episode, augment=int(generator.integers(2**62)))
     if model.mixup_alpha is not None:

@@ -20,6 +20,8 @@ from pipeline.training.checkpoint import CHECKPOINT, Card
 from pipeline.training.progress import as_tensors
 
 N = TypeVar("N", bound=nn.Module)
+# Conv-4 learns at its model's rate, unless that is one meant for a handful of scalars.
+MOST_CONV4_RATE = 1e-3
 
 
 def build_model(card: Card, pretrained: StagedBackbone | None = None, labels: Vocabulary | None = None) -> Model:
@@ -51,7 +53,7 @@ def build_episodic_model(card: Card, pretrained: StagedBackbone | None = None) -
     if card.end_to_end is None:
         return model
     settings = EndToEndSettings(**card.end_to_end)
-    rate = card.schedule["learning_rate"] if from_scratch else settings.backbone_learning_rate
+    rate = min(card.schedule["learning_rate"], MOST_CONV4_RATE) if from_scratch else settings.backbone_learning_rate
     # Statistics are always frozen here: they would pass between queries.
     backbone = Backbone(pretrained or build_backbone(card.recipe), entry.stages, rate, frozen_statistics=True)
     return FineTunedEpisodic(backbone, model, settings.adapt_backbone)

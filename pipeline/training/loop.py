@@ -44,7 +44,7 @@ def fit(
             if 0 < schedule.patience <= epoch - progress.best_round:
                 break
             set_decayed_rates(optimisers, epoch / schedule.epochs if schedule.cosine_decay else 0)
-            losses = _train_epoch(model, optimisers, source, manifest, schedule, derived_seed(seed, epoch), epoch, team)
+            losses = train_epoch(model, optimisers, source, manifest, schedule, derived_seed(seed, epoch), epoch, team)
             record: Record = {"epoch": epoch + 1} | {f"loss/{name}": value for name, value in losses.items()}
             merit = float(epoch)
             if has_val:
@@ -91,7 +91,7 @@ def validate(model: Model, source: Source, manifest: Manifest) -> Evaluation:
     return Evaluation(leaders, manifest.pairs[manifest.indices("val")], space)
 
 
-def _train_epoch(
+def train_epoch(
     model: Model,
     optimisers: Sequence[Optimizer],
     source: Source,
@@ -99,7 +99,7 @@ def _train_epoch(
     schedule: Schedule,
     seed: int,
     epoch: int,
-    team: Team,
+    team: Team = ALONE,
 ) -> dict[str, float]:
     """The mean of each loss."""
     torch.manual_seed(seed + team.rank)

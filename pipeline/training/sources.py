@@ -1,6 +1,10 @@
 """Where a loop gets its inputs. The loops are the same whatever the source."""
 
+import os
+import tempfile
+import weakref
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -35,6 +39,30 @@ class CachedSource:
     def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
         places = batches if self._rows is None else map(self._rows.searchsorted, batches)
         return (self._features.index_select(0, torch.from_numpy(rows).to(self.device)) for rows in places)
+
+
+class DiskSource:
+    """Features too large for memory. HDF5 reads a whole chunk for one row, so they are copied to a plain file first.
+
+    The file has no name, and goes when the process does.
+    """
+
+    scoring_batch = 512
+
+    def __init__(self, blocks: Iterable[np.ndarray], folder: Path, device: torch.device) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.device, self._file = device, tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        for block in blocks:
+            self._file.write(block.tobytes())
+            self._row_bytes = block[0].nbytes
+        self._file.flush()
+
+    def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
+        size, file = self._row_bytes, self._file.fileno()
+        for rows in batches:
+            content = bytearray().join([os.pread(file, size, row * size) for row in rows.tolist()])
+            yield torch.frombuffer(content, dtype=torch.float32).view(len(rows), -1).to(self.device)
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:

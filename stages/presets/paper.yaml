@@ -1,5 +1,7 @@
 # What `czsl-stage init --preset paper` changes in params.yaml.
 datasets: [mit, zappos, cgqa, rl-attr, rl-act]
+models: [sad-sp, visprod-pp]
+episodic_models: [metacgl, visprod]
 modes: [ff, end-to-end]
 extract:
   weights: torchvision/IMAGENET1K_V1

@@ -1,6 +1,6 @@
 """Where everything lives in a workspace."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,6 +35,7 @@ class Run(NamedTuple):
 class Workspace:
     root: Path
     params: Params
+    _manifests: dict[object, Manifest] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @classmethod
     def open(cls, start: Path) -> "Workspace":
@@ -76,7 +77,13 @@ class Workspace:
         return self.raw(dataset) / "manifest.csv"
 
     def manifest(self, dataset: str) -> Manifest:
-        return read_manifest(self.manifest_path(dataset))
+        """It is read again only if it has been written again."""
+        path = self.manifest_path(dataset)
+        stamp = (path, path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+        if stamp not in self._manifests:
+            self._manifests.clear()
+            self._manifests[stamp] = read_manifest(path)
+        return self._manifests[stamp]
 
     def audit(self, dataset: str) -> Path:
         return self.root / "data/results" / dataset / "audit.json"

@@ -1,0 +1,153 @@
+"""Other backbones, `fast`, and the first format of the cache."""
+
+import io
+import json
+
+import h5py
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+from toys import PATTERNS, czsl, error_of, make_photos, picture, read_table, set_params
+
+from pipeline.datasets.images import centre_crop
+from pipeline.features import encoder, runtimes
+from pipeline.features.architectures import build_backbone, load_resnet18, stage_widths
+from pipeline.features.backbone import Normalise
+from pipeline.features.recipe import ARRAYS, Recipe
+from pipeline.settings.data import ExtractSettings
+
+PIXELS = np.stack([picture("red", pattern, 0) for pattern in PATTERNS])
+
+
+def cosines(first, second):
+    return torch.cosine_similarity(torch.as_tensor(first), torch.as_tensor(second))
+
+
+def timm_folder(folder):
+    network, inputs = timm.create_model("test_resnet").eval(), {"mean": [0.3] * 3, "std": [0.4] * 3}
+    save_file(network.state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps({"architecture": "test_resnet", "pretrained_cfg": inputs}))
+    return lambda pixels: network.forward_features(Normalise(**inputs)(pixels)).mean((2, 3))
+
+
+def dinov2_folder(folder, **options):
+    from transformers import Dinov2Config, Dinov2Model
+
+    network = Dinov2Model(
+        Dinov2Config(hidden_size=16, num_hidden_layers=6, num_attention_heads=2, image_size=64, patch_size=8, **options)
+    )
+    network.eval().save_pretrained(folder)
+    return lambda pixels: network(Normalise()(pixels)).pooler_output
+
+
+def giant_dinov2_folder(folder):
+    return dinov2_folder(folder, use_swiglu_ffn=True)
+
+
+@pytest.mark.parametrize("make", [timm_folder, dinov2_folder, giant_dinov2_folder])
+def test_another_backbone_gives_its_librarys_feature_and_an_export_that_stands_alone(workspace, photos, make):
+    torch.manual_seed(0)
+    (folder := workspace / "backbone").mkdir()
+    reference = make(folder)
+    set_params(workspace, extract={"backbone": "backbone", "weights": None}, models=["facet"], episodic_models=[])
+    czsl("add", "toy", photos)
+    for stage in ("extract", "train", "infer"):
+        czsl(stage, "--dataset", "toy")
+    images = list(read_table(workspace / "data/raw/toy/manifest.csv")["image"][::20])
+    pixels = torch.from_numpy(np.stack([centre_crop(Image.open(image), 32, 32) for image in images]))
+    with h5py.File("data/features/toy.h5") as file:
+        np.testing.assert_allclose(file["features"][::20], reference(pixels).detach(), atol=1e-4)
+        assert all(name in file for name in ARRAYS)
+    expected = czsl("predict", "--dataset", "toy", *images).stdout
+    czsl("export", "--dataset", "toy", "model")
+    (folder / "model.safetensors").unlink()
+    assert czsl("predict", "--from", "model", *images).stdout == expected
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_efficientnet", "swin_tiny_patch4_window7_224"])
+def test_timms_families_give_five_stages(name):
+    backbone = build_backbone(Recipe(name, "", "", 64, 64))
+    widths = stage_widths(backbone, 64)
+    assert len(widths) == 5
+    assert widths[-1] == backbone.net.feature_info.channels()[-1]
+    assert backbone(torch.zeros(2, 64, 64, 3)).shape == (2, 3 * sum(widths))
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("{", "has no config.json"),
+        ('{"architecture": "hf-hub:x/y"}', "has no config.json"),
+        ('{"architecture": "nonet"}', "nonet"),
+        ('{"architecture": "test_vit"}', "cannot be built from"),
+    ],
+)
+def test_a_backbone_that_cannot_be_built_is_named(workspace, photos, config, cause):
+    (folder := workspace / "backbone").mkdir()
+    timm_folder(folder)
+    (folder / "config.json").write_text(config)
+    set_params(workspace, extract={"backbone": "backbone", "weights": None})
+    czsl("add", "toy", photos)
+    message = error_of("extract", "--dataset", "toy")
+    assert cause in message
+    assert "extract.backbone" in message
+
+
+@pytest.mark.parametrize("precision", ["int8", "bfloat16"])
+def test_a_lower_precision_is_close_repeatable_and_the_same_in_any_batch(weights, precision):
+    backbone = load_resnet18(weights)
+    exact, network = backbone(torch.from_numpy(PIXELS)).detach(), runtimes.cpu_network(backbone, 32, precision)
+    rounded = network(PIXELS)
+    assert cosines(exact, rounded).min() > 0.98
+    assert not np.allclose(exact, rounded, atol=1e-3)
+    assert cosines(rounded[:1], runtimes.cpu_network(backbone, 32, precision)(PIXELS[:1])).item() > 0.9999
+
+
+def test_fast_is_recorded_and_predict_uses_what_the_cache_was_made_with(workspace, photos, monkeypatch):
+    assert ExtractSettings(fast=True).sides == (128, 112)
+    monkeypatch.setattr(runtimes, "fastest_precision", lambda *_: "int8")
+    set_params(workspace, extract={"fast": True}, models=["visprod"], episodic_models=[])
+    czsl("add", "toy", photos)
+    for stage in ("extract", "train", "infer"):
+        czsl(stage, "--dataset", "toy")
+    with h5py.File("data/features/toy.h5") as file:
+        assert (file.attrs["precision"], file.attrs["crop"]) == ("int8", 32)
+    set_params(workspace, extract={"fast": False})
+    asked = []
+    monkeypatch.setattr(
+        encoder, "cpu_network", lambda *given: asked.append(given[2]) or runtimes.cpu_network(*given[:2])
+    )
+    czsl("predict", "--dataset", "toy", photos.parent / "images/000.png")
+    assert asked == ["int8"]
+
+
+def test_only_fast_decodes_a_large_jpeg_reduced(tmp_path, monkeypatch):
+    picture("red", "box", 0).resize((640, 480)).save(content := io.BytesIO(), "JPEG")
+    (path := tmp_path / "large.jpg").write_bytes(content.getvalue())
+    sizes = []
+    monkeypatch.setattr(encoder, "cpu_network", lambda *_: np.asarray)
+    monkeypatch.setattr(encoder, "centre_crop", lambda image, *_: sizes.append(image.size) or PIXELS[0])
+    for reduced in (False, True):
+        recipe = Recipe("resnet18", "", "", 100, 96, reduced_decoding=reduced)
+        list(encoder.Encoder(None, recipe, torch.device("cpu")).encode([path]))
+    assert sizes == [(640, 480), (160, 120)]
+
+
+def test_a_cache_of_format_1_serves_the_models_that_it_has_arrays_for(workspace, tmp_path):
+    czsl("add", "toy", make_photos(tmp_path / "photos", 4, ("red", "green", "teal"), PATTERNS[:3]))
+    czsl("extract", "--dataset", "toy")
+    with h5py.File("data/features/toy.h5", "r+") as file:
+        file.attrs["format_version"] = 1
+        del (
+            file["stem"],
+            file["focus"],
+            file["spread"],
+            file.attrs["widths"],
+            file.attrs["config"],
+            file.attrs["reduced_decoding"],
+        )
+    assert "kept epoch" in czsl("train", "--dataset", "toy", "--model", "visprod-pp").stderr
+    assert "made without 'stem'" in error_of("train", "--dataset", "toy", "--model", "facet")

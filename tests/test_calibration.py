@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pipeline.evaluation.blend import PAPER_BLEND, PrimitiveScores
+from pipeline.evaluation.calibration import (
+    Outcomes,
+    Platt,
+    calibration_error,
+    confidence_figures,
+    coverage,
+    logit_crowds,
+    tempered,
+)
+from pipeline.evaluation.leaders import dense_leaders
+from pipeline.evaluation.protocol import Evaluation
+from pipeline.evaluation.scores import ProductScores
+from pipeline.evaluation.space import PairSpace
+from pipeline.tagging.tags import logit_probabilities, product_probabilities
+
+
+@pytest.mark.parametrize("is_product", [True, False])
+@given(st.integers(0, 10**6), st.floats(-1, 1), st.sampled_from([1, 8, 20]))
+def test_the_first_tags_confidence_needs_no_array_of_all_pairs(is_product, seed, bias, seen_pairs):
+    generator = np.random.default_rng(seed)
+    space, truth = PairSpace(4, 5, generator.choice(20, seen_pairs, replace=False)), generator.integers(20, size=30)
+    states, objects = generator.dirichlet(np.ones(4), 30), generator.dirichlet(np.ones(5), 30)
+    scores = (states[:, :, None] * objects[:, None]).reshape(30, -1) if is_product else generator.normal(0, 3, (30, 20))
+    leaders = dense_leaders([scores], space)
+    if is_product:
+        crowds = ProductScores(PrimitiveScores(states), PrimitiveScores(objects)).crowds(space, PAPER_BLEND, leaders)
+    else:
+        crowds = logit_crowds(scores, space)
+    confidence, right = Outcomes.of(Evaluation(leaders, truth, space), crowds, is_product).first_tags(bias)
+    dense = (product_probabilities if is_product else logit_probabilities)(scores, space, bias)
+    assert confidence == pytest.approx(dense.max(axis=1))
+    assert (right == (dense.argmax(axis=1) == truth)).all()
+
+
+@pytest.mark.parametrize(("slope", "offset"), [(0.1, -1.0), (1.0, 0.0), (3.0, 2.0)])
+def test_platt_scaling_recovers_the_true_line(slope, offset):
+    generator = np.random.default_rng(0)
+    odds = generator.normal(0, 2 / slope, 40_000).clip(-25, 25)
+    raw, right = 1 / (1 + np.exp(-odds)), generator.random(len(odds)) < 1 / (1 + np.exp(-slope * odds - offset))
+    platt = Platt.fit(raw, right, np.ones(len(raw)))
+    assert platt == pytest.approx((slope, offset), rel=0.05, abs=0.04)
+    assert calibration_error(platt(raw), right) < 1
+
+
+@pytest.mark.parametrize("right", [[True] * 4, [False] * 4, [True, True, False, False], [False, False, True, True]])
+@pytest.mark.parametrize("raw", [[0.2, 0.4, 0.9, 1.0], [1.0] * 4])
+def test_a_few_images_never_make_it_certain_or_reverse_the_order(raw, right):
+    scores = Platt.fit(np.array(raw), np.array(right), np.ones(4))(np.array(raw))
+    assert 0.01 < scores.min() <= scores.max() < 0.99
+    assert (np.diff(scores) >= 0).all()
+
+
+@given(st.integers(0, 10**6), st.floats(0.1, 2), st.floats(-1, 1))
+def test_tempering_gives_the_best_its_score_and_keeps_the_order_and_the_sum(seed, slope, offset):
+    before = np.random.default_rng(seed).dirichlet(np.full(50, 0.3), 10)
+    before[:, :5] = 0
+    before /= before.sum(axis=1, keepdims=True)
+    after, wanted = tempered(before, platt := Platt(slope, offset)), platt(before.max(axis=1))
+    assert after.max(axis=1) == pytest.approx(np.maximum(wanted, 1 / 45), abs=1e-4)
+    assert after.sum(axis=1) == pytest.approx(1)
+    assert (after[:, :5] == 0).all()
+    assert (np.diff(np.take_along_axis(after, before.argsort(axis=1), axis=1)) >= 0).all()
+
+
+def test_the_expected_share_of_new_pairs_moves_the_scores():
+    shows_seen, ones = np.arange(200) < 100, np.ones(200)
+    outcomes = Outcomes(ones, 0 * ones, ones, ones, shows_seen, ones < 0, shows_seen, np.array(False))
+    raw = outcomes.first_tags(0)[0]
+    scores = [outcomes.calibration(0, share)(raw)[0] for share in (0.1, None, 0.8)]
+    assert scores == pytest.approx([0.9, 0.5, 0.2], abs=0.01)
+
+
+def test_error_coverage_and_thresholds_by_hand():
+    scores, right = np.array([0.95, 0.95, 0.55, 0.15]), np.array([True, False, True, False])
+    assert calibration_error(scores, right) == pytest.approx(100 * (2 * 0.45 + 0.45 + 0.15) / 4)
+    assert coverage(scores, right)["accuracy"] == pytest.approx([1, 1 / 2, 2 / 3, 1 / 2])
+    figures = confidence_figures(scores, right, Platt())
+    assert (figures["tagged@0.5"], figures["accuracy@0.5"]) == pytest.approx((75, 200 / 3))

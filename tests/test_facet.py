@@ -1,0 +1,181 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+from torch.nn.functional import normalize, one_hot
+from toys import additive_features, grid_manifest
+
+from pipeline.episodes.sampler import EpisodeSampler
+from pipeline.models import moments
+from pipeline.models.base import Batch, Problem, Vocabulary
+from pipeline.models.episodic import EpisodicProblem
+from pipeline.models.facet import Facet, discriminant, feasibility
+from pipeline.models.meta_facet import MetaFacet, ridge_weights
+from pipeline.models.moments import Moments, Standardise, chosen_columns
+from pipeline.settings.episodic import EpisodeSettings, MetaSchedule
+from pipeline.settings.facet import FacetOptions, MetaFacetOptions
+from pipeline.settings.training import Schedule
+from pipeline.training.adaptation import Labelled, adapt, logits_with
+from pipeline.training.bilevel import EpisodicData, meta_train, validation_figures
+from pipeline.training.choosing import choose_on_validation, set_choices
+from pipeline.training.loop import fit, validate
+from pipeline.training.sources import CachedSource, passes_over
+
+CPU = torch.device("cpu")
+MANIFEST = grid_manifest(per_pair=12, episodic="train")
+WIDTHS = (4,) * 15
+
+
+def effects_of(values, states, objects, batch_size=7):
+    sums = Moments(int(states.max()) + 1, int(objects.max()) + 1, values.shape[1], CPU)
+    for batch in zip(*(x.split(batch_size) for x in (values, states, objects)), strict=True):
+        sums.add(batch[0], Batch(*batch))
+    return sums.effects()
+
+
+def facet(features, epochs=3, **options):
+    torch.manual_seed(0)
+    source, seen = CachedSource(features, CPU), torch.tensor(MANIFEST.pairs_of("train"))
+    model = Facet(Problem(6, 6, 60, seen, None, WIDTHS), FacetOptions(width=16, **options))
+    with torch.no_grad():
+        model.prepare(passes_over(source, MANIFEST, MANIFEST.indices("train")))
+    fit(model, source, MANIFEST, Schedule(epochs=epochs, batch_size=32, learning_rate=1e-2), 0)
+    return model, source
+
+
+def meta_facet(features, **options):
+    torch.manual_seed(0)
+    rules = EpisodeSettings(ways=3, shots=[2], queries=3, val_episodes=30)
+    sampler, labels = EpisodeSampler(MANIFEST, "train", rules), Vocabulary(*normalize(torch.randn(2, 6, 8), dim=2))
+    data = EpisodicData(CachedSource(features, CPU), labels, {"train": sampler, "val": sampler}, rules)
+    model = MetaFacet(EpisodicProblem(60, 8, WIDTHS), MetaFacetOptions(**options))
+    with torch.no_grad():
+        model.prepare(passes_over(data.source, MANIFEST, MANIFEST.episodic_indices("train")), labels)
+    return model, data
+
+
+def test_standardising_in_batches_is_standardising_at_once_and_a_dead_channel_stays_finite():
+    values = torch.cat([torch.rand(100, 3) * 9 - 2, 1e4 + 300 * torch.rand(100, 1), torch.zeros(100, 1)], dim=1)
+    (layer := Standardise(5)).fit(values.split(7))
+    roots = values.sign() * values.abs().sqrt()
+    torch.testing.assert_close(
+        layer(values)[:, :4], ((roots - roots.mean(0)) / roots.std(0))[:, :4], atol=0.03, rtol=0.03
+    )
+    assert layer(torch.ones(1, 5)).isfinite().all()
+
+
+def test_effects_and_noise_are_those_of_ridge_regression(monkeypatch):
+    monkeypatch.setattr(moments, "BLOCK", 2)
+    torch.manual_seed(0)
+    values, states, objects = torch.randn(90, 5), torch.randint(3, (90,)), torch.randint(4, (90,))
+    found, design = effects_of(values, states, objects), torch.cat([one_hot(states), one_hot(objects)], dim=1).numpy()
+    truth = Ridge(1.0, fit_intercept=False).fit(design, values.numpy())
+    rest = values.numpy() - truth.predict(design)
+    np.testing.assert_allclose(torch.cat([found.states, found.objects]), truth.coef_.T, atol=1e-5)
+    np.testing.assert_allclose(found.noise, rest.T @ rest / 90, atol=1e-5)
+
+
+def test_a_state_is_not_credited_with_the_look_of_its_usual_object():
+    states, objects = torch.tensor([[0, 0]] * 900 + [[1, 1]] * 900 + [[0, 1], [1, 0]] * 100).T
+    found = effects_of(torch.stack([states, objects], dim=1) - 0.5, states, objects, 500)
+    assert (found.states[1] - found.states[0]).tolist() == pytest.approx([1, 0], abs=0.01)  # class means: 1 and 0.8
+
+
+def test_the_discriminant_is_the_gaussian_log_likelihood_of_every_pair():
+    torch.manual_seed(0)
+    found, images = effects_of(torch.randn(90, 5), torch.randint(3, (90,)), torch.randint(4, (90,))), torch.randn(6, 5)
+    weights, offsets = discriminant(found, 0.3)
+    ours = ((images @ weights[:, :3])[:, :, None] + (images @ weights[:, 3:])[:, None] + offsets).flatten(1)
+    means = (found.states[:, None] + found.objects).flatten(0, 1)
+    truth = torch.distributions.MultivariateNormal(means, found.noise + 0.3 * torch.eye(5)).log_prob(images[:, None])
+    torch.testing.assert_close(ours.log_softmax(1), truth.log_softmax(1))
+
+
+def test_a_hole_in_a_block_of_seen_pairs_is_more_feasible_than_a_pair_between_blocks():
+    is_seen = torch.block_diag(torch.ones(3, 4), torch.ones(3, 4))
+    is_seen[0, 0] = 0
+    found = feasibility(is_seen)
+    assert found[0, 0] > max(found[:3, 4:].max(), found[3:, :4].max()) + 2
+
+
+def test_columns_follow_the_caches_layout():
+    found = chosen_columns((1, 1, 1, 1, 2) * 3, ["features", "stem"], ["spread", "mean"])
+    assert {stage: x.tolist() for stage, x in found.items()} == {"stem": [0, 12], "features": [4, 5, 16, 17]}
+
+
+def test_facet_learns_unseen_pairs_and_validation_only_improves_it_without_a_look_at_test():
+    features = additive_features(MANIFEST, 60, noise=3.0)
+    features[MANIFEST.indices("test")] = np.nan
+    model, source = facet(features)
+    before, chosen = validate(model, source, MANIFEST).merit(), choose_on_validation(model, source, MANIFEST)
+    after = validate(model, source, MANIFEST)
+    assert after.merit() > before
+    assert after.figures()["U"] > 60
+    assert all(value in model.choices()[name] for name, value in chosen.items())
+
+
+def test_choosing_ends_where_no_single_change_is_better(monkeypatch):
+    monkeypatch.setattr("pipeline.training.choosing.MAX_SWEEPS", 9)
+    model, source = facet(additive_features(MANIFEST, 60, noise=4.0), epochs=1)
+    chosen = choose_on_validation(model, source, MANIFEST)
+    best = validate(model, source, MANIFEST).merit()
+    for name, values in model.choices().items():
+        for value in values:
+            set_choices(model, chosen | {name: value})
+            assert validate(model, source, MANIFEST).merit() <= best
+
+
+@pytest.mark.parametrize("switch", ["discriminant", "networks", "habit_removal", "feasibility"])
+def test_each_of_facets_switches_changes_its_scores(switch):
+    features = additive_features(MANIFEST, 60)
+    whole, ablated = (
+        facet(features, 1, **{switch: on})[0].eval().pair_scores(torch.tensor(features[:3])) for on in (True, False)
+    )
+    assert not torch.allclose(whole, ablated)
+
+
+def test_the_inner_step_is_weighted_ridge_regression():
+    torch.manual_seed(0)
+    values, classes, weights = torch.randn(7, 20), torch.arange(7) % 3, torch.rand(7) + 0.5
+    truth = Ridge(0.4, fit_intercept=False).fit(values.numpy(), one_hot(classes).numpy() - 1 / 3, weights.numpy())
+    np.testing.assert_allclose(ridge_weights(values, classes, 3, torch.tensor(0.4), weights), truth.coef_.T, atol=1e-5)
+
+
+@pytest.mark.parametrize(("state_stage", "object_stage"), [(0, 4), (3, 1)])
+def test_meta_facet_finds_each_primitives_stage_wherever_it_is(state_stage, object_stage):
+    generator, labels = np.random.default_rng(0), np.divmod(MANIFEST.pairs, 6)
+    features = generator.normal(size=(len(MANIFEST.rows), 3, 5, 4))
+    for stage, own in zip((state_stage, object_stage), labels, strict=True):
+        features[:, :, stage] += 1.5 * generator.normal(size=(6, 3, 4))[own]
+    model, data = meta_facet(features.reshape(-1, 60).astype("f4"))
+    schedule = MetaSchedule(episodes=60, validate_every=60, learning_rate=0.1)
+    before = validation_figures(model, data, 2, schedule)["HM"].value
+    run = meta_train(model, data, 2, schedule, 0)
+    assert (model.state.stage_weights.argmax(), model.object.stage_weights.argmax()) == (state_stage, object_stage)
+    assert 100 - run.merits[0] < (100 - before) / 2
+
+
+def test_meta_facet_keeps_queries_apart_and_cares_for_no_order_of_labels():
+    model, data = meta_facet(additive_features(MANIFEST, 60))
+    model.eval().state.label_weight.data.fill_(1)
+    support, queries, vocabulary = data.load(data.samplers["val"].episode(2, 0, 0))
+
+    def logits(support, vocabulary, features):
+        return logits_with(model, adapt(model, support, vocabulary, MetaSchedule(), True), features, vocabulary)
+
+    together = logits(support, vocabulary, queries.features)
+    torch.testing.assert_close(logits(support, vocabulary, queries.features[2:3]), together[2:3])
+    turned = Labelled(support.features, 6 - support.targets // 3 * 3 + support.targets % 3)
+    flipped = logits(turned, vocabulary._replace(states=vocabulary.states.flip(0)), queries.features)
+    torch.testing.assert_close(flipped.view(-1, 3, 3).flip(1).flatten(1), together, atol=1e-4, rtol=0)
+
+
+def test_in_training_the_label_prior_knows_nothing_of_the_episodes_own_classes():
+    model, data = meta_facet(additive_features(MANIFEST, 60))
+    reader, labels = model.train().state, data.labels.states[:3]
+    before = reader._label_map(labels)
+    for changed, matters in zip(itertools.count(2), (False, True)):
+        reader._known.effects[changed] += 1
+        assert torch.equal(reader._label_map(labels), before) != matters
