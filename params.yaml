@@ -133,7 +133,7 @@ train_episodic:
       learning_rate: 0.05
       cosine_decay: true
       stages: [stem, stage1, stage2, stage3, features]
-      poolings: [mean, focus, spread]
+      poolings: [mean]
       rank: 384
       whitening: true  # these four are there for ablations
       stage_weights: true

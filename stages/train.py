@@ -65,10 +65,11 @@ def trained(
                 model.prepare(passes_over(source, manifest, manifest.indices("train")))
         progress = fit(model, source, manifest, Schedule(**card.schedule), card.seed, resume, team)
         if team.leads:
-            chosen = choose_on_validation(model, source, manifest) if len(manifest.indices("val")) else card.chosen
-            set_choices(model, chosen)
-            done = replace(card, history=progress.history, best_round=progress.best_round, merit=max(progress.merits))
-            write_checkpoint(result, replace(done, chosen=chosen), as_arrays(model.state_dict()))
+            done = replace(card, history=progress.history, best_round=progress.best_round)
+            if len(manifest.indices("val")):
+                done = replace(done, merit=max(progress.merits), chosen=choose_on_validation(model, source, manifest))
+            set_choices(model, done.chosen)  # without validation, those of the model that is being refitted
+            write_checkpoint(result, done, as_arrays(model.state_dict()))
 
     code = (library_code("models", "training", "evaluation"), plugin_digests(workspace))
     return made_once(workspace, CHECKPOINT, (card.as_plain(), head and head.name, code, team.size), make, team)

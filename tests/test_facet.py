@@ -45,12 +45,12 @@ def facet(features, epochs=3, **options):
     return model, source
 
 
-def meta_facet(features, **options):
+def meta_facet(features):
     torch.manual_seed(0)
     rules = EpisodeSettings(ways=3, shots=[2], queries=3, val_episodes=30)
     sampler, labels = EpisodeSampler(MANIFEST, "train", rules), Vocabulary(*normalize(torch.randn(2, 6, 8), dim=2))
     data = EpisodicData(CachedSource(features, CPU), labels, {"train": sampler, "val": sampler}, rules)
-    model = MetaFacet(EpisodicProblem(60, 8, WIDTHS), MetaFacetOptions(**options))
+    model = MetaFacet(EpisodicProblem(60, 8, WIDTHS), MetaFacetOptions(poolings=["mean", "focus", "spread"]))
     with torch.no_grad():
         model.prepare(passes_over(data.source, MANIFEST, MANIFEST.episodic_indices("train")), labels)
     return model, data

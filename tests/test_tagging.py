@@ -12,6 +12,7 @@ from pipeline.evaluation.leaders import dense_leaders
 from pipeline.evaluation.space import PairSpace
 from pipeline.tagging.bundle import Bundle
 from pipeline.tagging.tags import logit_probabilities, product_probabilities
+from pipeline.training.checkpoint import read_card
 
 
 def predict(*arguments):
@@ -135,10 +136,14 @@ def test_refit_trains_on_every_photo_for_the_chosen_epochs(finished):
     card = Bundle.read(finished / "model").card
     assert (len(card.seen_pairs), len(card.history)) == (36, chosen.best_round)
     assert len(chosen.seen_pairs) < 36
+    czsl("export", "--dataset", "toy", "--model", "facet", "--refit", "facet")
+    refitted = Bundle.read(finished / "facet")
+    first = read_card(Path(f"data/models/toy/open-world/facet-ff-seed{refitted.card.seed}/weights.safetensors"))
+    assert {name: refitted.head[name].item() for name in first.chosen} == pytest.approx(first.chosen) != {}
     assert accuracy(predict("--from", "model", *rows_of("test")["image"]), rows_of("test")) > 80
 
 
-@pytest.mark.parametrize("model", ["metacgl", "visprod"])
+@pytest.mark.parametrize("model", ["meta-facet", "metacgl", "visprod"])
 def test_adapt_learns_a_new_vocabulary_from_uneven_shots(finished, tmp_path, model):
     names = {"red": "rot", "green": "grün", "navy blue": "blau", "left": "links", "stripes": "streifen"}
     shots = {("red", "left"): 1, ("green", "stripes"): 6, ("navy blue", "left"): 2, ("red", "stripes"): 3}

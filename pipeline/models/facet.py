@@ -14,7 +14,7 @@ from pipeline.models.layers import Dropout
 from pipeline.models.moments import Effects, Moments, Standardise, chosen_columns, principal_axes
 from pipeline.settings.facet import FacetOptions
 
-RIDGES = (0.004, 0.02, 0.1, 0.5, 2.5)
+RIDGES = (0.004, 0.02, 0.1, 0.5, 2.5, 12.5)
 WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 VIEWS = {"early": ("stem", "stage1", "stage2"), "late": ("stage3", "features")}
 # The discriminant is far too sure of itself. Its logits are divided by this, which changes no ranking.
@@ -97,7 +97,7 @@ class Facet(EvidenceModel):
         is_seen = torch.zeros(self._shape).flatten().index_fill(0, problem.seen_pairs, 1).view(self._shape)
         self.register_buffer("feasible", feasibility(is_seen))
         for name, values in self.choices().items():
-            self.register_buffer(name, torch.tensor(values[len(values) // 2]))
+            self.register_buffer(name, torch.tensor(values[(len(values) - 1) // 2]))
 
     def choices(self) -> Choices:
         options = self._options

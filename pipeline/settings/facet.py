@@ -26,6 +26,7 @@ class FacetOptions(ReadingOptions):
 
 
 class MetaFacetOptions(ReadingOptions):
+    poolings: Annotated[list[Pooling], Field(min_length=1)] = ["mean"]
     whitening: bool = True
     stage_weights: bool = True
     label_prior: bool = True

@@ -45,8 +45,7 @@ class EpisodicEntry(Entry):
     maml: bool = True
 
 
-def _baseline(title: str, constructor: str, options: type[Settings], learning_rate: float) -> Entry:
-    defaults = {"learning_rate": learning_rate}
+def _baseline(title: str, constructor: str, options: type[Settings], **defaults: Any) -> Entry:
     return Entry(title, f"pipeline.models.{constructor}", options, label_vectors=True, defaults=defaults)
 
 
@@ -61,13 +60,13 @@ def _episodic_baseline(
 ALL = "all"
 # A star marks outside knowledge, as in the SAD-SP paper's Table 1.
 MODELS: dict[str, Entry] = {
-    "le": _baseline("LE+", "label_embed:LabelEmbed", baselines.TripletOptions, 1e-3),
-    "aop": _baseline("AoP", "aop:AttributeOperators", baselines.OperatorOptions, 1e-3),
-    "tmn": _baseline("TMN", "tmn:Modular", baselines.ModularOptions, 1e-3),
-    "symnet": _baseline("SymNet", "symnet:SymNet", baselines.SymmetryOptions, 1e-3),
-    "compcos-cw": _baseline("CompCos-CW*", "compcos:ClosedWorldCompCos", baselines.EmbeddingOptions, 1e-3),
-    "compcos": _baseline("CompCos*", "compcos:CompCos", baselines.FeasibilityOptions, 1e-3),
-    "cge": _baseline("CGE*", "cge:GraphEmbedding", baselines.GraphOptions, 1e-3),
+    "le": _baseline("LE+", "label_embed:LabelEmbed", baselines.TripletOptions),
+    "aop": _baseline("AoP", "aop:AttributeOperators", baselines.OperatorOptions),
+    "tmn": _baseline("TMN", "tmn:Modular", baselines.ModularOptions),
+    "symnet": _baseline("SymNet", "symnet:SymNet", baselines.SymmetryOptions),
+    "compcos-cw": _baseline("CompCos-CW*", "compcos:ClosedWorldCompCos", baselines.EmbeddingOptions),
+    "compcos": _baseline("CompCos*", "compcos:CompCos", baselines.FeasibilityOptions),
+    "cge": _baseline("CGE*", "cge:GraphEmbedding", baselines.GraphOptions),
     "visprod": Entry("VisProd", "pipeline.models.visprod:VisProd", defaults={"learning_rate": 1e-3}),
     "visprod-pp": Entry("VisProd++", "pipeline.models.visprod_pp:VisProdPlusPlus", training.BranchOptions),
     "kg-sp": Entry("KG-SP*", "pipeline.models.kg_sp:KgSp", training.BranchOptions, label_vectors=True),
