@@ -118,11 +118,11 @@ def tempered(probabilities: np.ndarray, platt: Platt) -> np.ndarray:
     return weights / weights.sum(axis=1, keepdims=True)
 
 
-def reliability(confidence: np.ndarray, right: np.ndarray) -> dict[str, np.ndarray]:
-    """For each tenth of the range that holds images: their share, their mean score and their accuracy."""
+def reliability(confidence: np.ndarray, right: np.ndarray, least: int = 1) -> dict[str, np.ndarray]:
+    """For each tenth of the range with at least that many images: their share, their mean score and their accuracy."""
     bins = np.minimum((confidence * BINS).astype(int), BINS - 1)
     counts, scores, hits = (np.bincount(bins, values, BINS) for values in (None, confidence, right))
-    held = counts > 0
+    held = counts >= least
     return {
         "share": counts[held] / len(right),
         "score": scores[held] / counts[held],

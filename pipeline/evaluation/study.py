@@ -16,6 +16,8 @@ from pipeline.evaluation.scores import EVALUATED_SPLITS, ProductScores, SplitSco
 from pipeline.evaluation.space import OPEN_WORLD, WORLDS, PairSpace
 from pipeline.parallel import ordered_map, usable_cores
 
+# A bin of the reliability plot with fewer images than this is noise.
+LEAST_PLOTTED = 10
 GammaPair = tuple[float, float]
 
 
@@ -58,7 +60,10 @@ class Study:
         for split, outcomes in zip(EVALUATED_SPLITS, (val, test), strict=True):
             raw, right = outcomes.first_tags(bias)
             figures += self._records(OPEN_WORLD, "full", split, gamma, confidence_figures(raw, right, platt))
-        return figures, {"reliability": reliability(platt(raw), right), "coverage": coverage(platt(raw), right)}
+        return figures, {
+            "reliability": reliability(platt(raw), right, LEAST_PLOTTED),
+            "coverage": coverage(platt(raw), right),
+        }
 
     def ablation_figures(self, gamma: GammaPair) -> Iterator[Figure]:
         for variant, terms in (MODULE_ABLATIONS | BRANCH_ABLATIONS).items() if self.has_gamma else ():

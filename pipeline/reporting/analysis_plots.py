@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.datasets.images import BadImageError, centre_crop, decode, read_bytes
 from pipeline.datasets.manifest import Manifest
-from pipeline.reporting.canvas import COLOURS, canvas
+from pipeline.reporting.canvas import COLOURS, canvas, legend_below
 from pipeline.storage.arrays import Arrays
 
 # The most states and objects whose names can be read on one map.
@@ -46,7 +46,7 @@ def plot_attention(path: Path, title: str, manifest: Manifest, maps: Arrays) -> 
             axes.set_yticks(range(len(rows)), [short(manifest.states[at]) for at in rows], size=7)
             axes.set_title(f"{name} attention given the {given}, each {line} scaled from 0 to 1")
         panels[0].figure.colorbar(cells, ax=panels, shrink=0.4)
-        panels[0].figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        legend_below(panels[0])
 
 
 def plot_projections(path: Path, title: str, manifest: Manifest, points: Arrays) -> None:
@@ -58,7 +58,7 @@ def plot_projections(path: Path, title: str, manifest: Manifest, points: Arrays)
                 axes.plot(*own.T, marker, color=colour, markersize=3, alpha=0.7, label=pair_name(manifest, pair))
                 axes.plot(*own.mean(0), "X", color=colour, markersize=10, mec="black", zorder=3)
             axes.set(title=code, xticks=[], yticks=[])
-        panels[0].figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        legend_below(panels[0])
 
 
 def plot_gallery(path: Path, title: str, manifest: Manifest, cases: list[dict[str, Any]]) -> None:

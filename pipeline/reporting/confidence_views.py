@@ -35,8 +35,8 @@ def plot_confidence(path: Path, dataset: str, runs: Sequence[RunResults]) -> Non
         ("coverage", "share", "score", "The threshold for that", "photos tagged (%)", "least score (%)"),
     )
     with canvas(path, f"{dataset}: confidence on the test split", columns=3, size=(3.3, 3.6)) as panels:
-        panels[0].plot([0, 100], [0, 100], color="grey", linewidth=0.6)
         for axes, (curve, x, y, title, x_label, y_label) in zip(panels, views, strict=True):
             draw_series(axes, [(name, run.curves[curve][x], run.curves[curve][y]) for name, run in firsts.items()])
             axes.set(title=title, xlabel=x_label, ylabel=y_label, xlim=(0, 101), ylim=(0, 101))
+        panels[0].axline((0, 0), slope=1, color="grey", linewidth=0.6, zorder=0)
         legend_below(panels[0])

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.evaluation.results import RunResults
-from pipeline.reporting.canvas import COLOURS, canvas
+from pipeline.reporting.canvas import COLOURS, canvas, legend_below
 from pipeline.reporting.episodic_tables import variant_title
 from pipeline.reporting.open_world_plots import draw_series, run_title
 from pipeline.reporting.table import Table
@@ -25,7 +25,7 @@ def plot_errors(path: Path, dataset: str, errors: Table) -> None:
             axes.bar_label(bars, ratios, padding=3)
             axes.set(title=f"K = {shots}, with U→S / U→U at each bar's end", xlabel="unseen-pair queries (%)")
             axes.set_xlim(0, 110)
-        panels[0].figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        legend_below(panels[0])
 
 
 def plot_meta_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:
