@@ -9,7 +9,7 @@ run: $(INSTALLED)
 	@echo "The report is at $(CURDIR)/reports/README.md"
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
