@@ -9,13 +9,12 @@ from pipeline.analysis.attention import ranking_figures
 from pipeline.analysis.cases import accuracy_figures
 from pipeline.analysis.findings import FINDINGS, Findings, attentions
 from pipeline.datasets.manifest import Manifest
-from pipeline.errors import CzslError
 from pipeline.evaluation.results import Figure, RunResults
 from pipeline.settings.registry import model_entry
 from pipeline.storage.arrays import Arrays, read_arrays, write_arrays
-from pipeline.storage.digests import file_digest
 from pipeline.training.checkpoint import Card, read_checkpoint
 from stages.evaluate import open_study
+from stages.workspace.freshness import require_scored
 from stages.workspace.layout import OPEN_WORLD, Run, Workspace
 from stages.workspace.scratch import library_code, made_once
 
@@ -49,10 +48,7 @@ def _codes(workspace: Workspace, run: Run, manifest: Manifest, digest: str) -> P
 
         checkpoint = workspace.weights_file(run)
         card, weights = read_checkpoint(checkpoint)
-        if file_digest(checkpoint) != digest:
-            raise CzslError(
-                f"{checkpoint} is newer than its scores. Run `dvc repro`, or `czsl-stage infer {run.flags}`."
-            )
+        require_scored(checkpoint, run, digest)
         source = open_source(workspace, run.dataset, manifest, card, model_entry(run.model))
         model = with_weights(build_model(card), weights, checkpoint).to(source.device)
         backbone, head = (model.backbone, model.head) if card.end_to_end else (torch.nn.Identity(), model)

@@ -8,12 +8,12 @@ from pipeline.datasets.manifest import Manifest
 from pipeline.errors import CzslError
 from pipeline.evaluation.blend import Blend
 from pipeline.storage.arrays import under
-from pipeline.storage.digests import file_digest
 from pipeline.tagging.bundle import Bundle, require_replaceable
 from pipeline.training.checkpoint import Card, read_card, read_checkpoint
 from stages.choose import Wanted, best_run, finished
 from stages.evaluate import open_study
 from stages.train import searched, trained, trained_run
+from stages.workspace.freshness import require_scored
 from stages.workspace.layout import OPEN_WORLD, Run, Workspace
 
 log = logging.getLogger(__name__)
@@ -44,8 +44,7 @@ def make_bundle(workspace: Workspace, wanted: Wanted, refit: bool = False) -> Bu
     run = best_run({run: found.merit() for run, found in evaluations.items()}, "AUC" if has_auc else "accuracy")
     checkpoint = workspace.weights_file(run)
     card, weights = read_checkpoint(checkpoint)
-    if file_digest(checkpoint) != scored[run]:
-        raise CzslError(f"{checkpoint} is newer than its scores. Run `dvc repro`, or `czsl-stage infer {run.flags}`.")
+    require_scored(checkpoint, run, scored[run])
     if refit:
         card, weights = read_checkpoint(_refitted(workspace, run, card))
     if card.end_to_end is None:

@@ -45,8 +45,8 @@ class EpisodicEntry(Entry):
     maml: bool = True
 
 
-def _baseline(title: str, constructor: str, options: type[Settings], **defaults: Any) -> Entry:
-    return Entry(title, f"pipeline.models.{constructor}", options, label_vectors=True, defaults=defaults)
+def _baseline(title: str, constructor: str, options: type[Settings]) -> Entry:
+    return Entry(title, f"pipeline.models.{constructor}", options, label_vectors=True)
 
 
 def _episodic_baseline(

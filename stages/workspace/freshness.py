@@ -5,6 +5,7 @@ from pathlib import Path
 from pipeline.datasets.manifest import Manifest
 from pipeline.errors import CzslError
 from pipeline.features.cache import open_cache
+from pipeline.storage.digests import file_digest
 from pipeline.training.checkpoint import Card
 from stages.workspace.layout import Run, Workspace
 
@@ -21,6 +22,12 @@ def require_current(workspace: Workspace, run: Run, manifest: Manifest, card: Ca
         and card.recipe.digest != open_cache(workspace.features(run.dataset), manifest).recipe.digest
     ):
         raise _outdated(workspace.models(run), run, "features")
+
+
+def require_scored(checkpoint: Path, run: Run, digest: str) -> None:
+    """`digest` is that of the checkpoint that the run's scores were made from."""
+    if file_digest(checkpoint) != digest:
+        raise CzslError(f"{checkpoint} is newer than its scores. Run `dvc repro`, or `czsl-stage infer {run.flags}`.")
 
 
 def _outdated(path: Path, run: Run, what: str) -> CzslError:
