@@ -10,11 +10,12 @@ from toys import czsl, error_of
 
 import czsl as api
 from pipeline.errors import CzslError
-from pipeline.evaluation import foreign, leaders
+from pipeline.evaluation import foreign, leaders, shortlist
 from pipeline.evaluation.blend import BRANCH_ABLATIONS, MODULE_ABLATIONS, Blend, Gamma, PrimitiveScores
 from pipeline.evaluation.blend import revised_probability as revised
 from pipeline.evaluation.leaders import Best, Leaders, dense_leaders, product_leaders
 from pipeline.evaluation.protocol import Evaluation
+from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
 
 DATA = Path(__file__).parent / "data"
@@ -104,6 +105,32 @@ def test_the_bounded_search_finds_what_scoring_every_pair_does(seed, levels, sha
     for best, mask in ((found.seen, seen), (found.unseen, ~seen)):
         assert (best.pair == np.where(mask, dense, -1).argmax(1)).all()
         assert (best.score == dense[:, mask].max(1)).all()
+
+
+@pytest.mark.parametrize("kind", ["smooth", "ties and zeros", "signed", "ruled out", "all seen"])
+@pytest.mark.parametrize("cornered", [False, True])
+def test_a_shortlist_gives_the_leaders_of_scoring_every_pair_at_any_gamma(monkeypatch, kind, cornered):
+    generator, shape = np.random.default_rng(0), (9, 14)
+    for name, value in {"MANY_CANDIDATES": 10 if cornered else 1000, "CORNER": 5, "LONGEST": 20}.items():
+        monkeypatch.setattr(shortlist, name, value)
+    parts = []
+    for classes in shape:
+        noise = generator.normal(size=(3, 1500, classes))
+        values = np.exp(noise + 2 * generator.normal(size=(1500, classes)) * np.array([1, 0, 1])[:, None, None])
+        values = {"ties and zeros": values.round(), "signed": values - 0.5}.get(kind, values)
+        parts.append(PrimitiveScores(*values.astype(np.float32)))
+    seen = generator.random(126) < (2 if kind == "all seen" else 0.2)
+    allowed = generator.random(126) < (0.7 if kind == "ruled out" else 2)
+    found = shortlist.Shortlist(ProductScores(*parts, allowed), PairSpace(*shape, np.flatnonzero(seen)))
+    for gamma in [(0.25, 0.05), (0, 0), (1, 0), (0, 1), (0.5, 0.5), (0.05, 0.5)]:
+        for terms in [(), *MODULE_ABLATIONS.values(), *BRANCH_ABLATIONS.values()]:
+            blend = Blend.of(*gamma).without(terms)
+            dense = revised(parts[0], blend.state)[:, :, None] * revised(parts[1], blend.object)[:, None]
+            own = found.leaders(blend)
+            for best, mask in ((own.seen, seen), (own.unseen, ~seen)):
+                scores = np.where(mask & allowed, dense.reshape(1500, -1), -np.inf)
+                assert (best.score == scores.max(1)).all()
+                assert (best.pair == (scores.argmax(1) if mask.any() else leaders.NO_PAIR)).all()
 
 
 @given(st.integers(0, 10**6), st.sampled_from([2, 64]))

@@ -1,7 +1,7 @@
 """SAD-SP's inference (eqs. 10 and 11) and its ablations, as arithmetic on stored probabilities."""
 
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,10 @@ class PrimitiveScores(NamedTuple, Generic[A]):
     plain: A
     attention: A | None = None
     disentangled: A | None = None
+
+    def at(self: "PrimitiveScores[np.ndarray]", index: Any) -> "PrimitiveScores[np.ndarray]":
+        """Each part at that NumPy index."""
+        return PrimitiveScores(self.plain[index], *(None if part is None else part[index] for part in self[1:]))
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def product_leaders(state_scores: np.ndarray, object_scores: np.ndarray, space: 
     """For scores that are a product of (images, states) and (images, objects)."""
     states, objects = np.asarray(state_scores, np.float64), np.asarray(object_scores, np.float64)
     can_bound = len(states) > 0 and states.min() >= 0 and objects.min() >= 0
-    kinds = [(space.seen, space.is_seen & space.is_candidate), (space.unseen, ~space.is_seen & space.is_candidate)]
+    kinds = [(space.seen, space.is_seen_candidate), (space.unseen, space.is_unseen_candidate)]
     found = [Best(np.full(len(states), NO_PAIR), np.full(len(states), -np.inf)) for _ in kinds]
     pending, width = np.ones((len(kinds), len(states)), bool), FIRST_WIDTH
     # Look in the top k states × the top k objects, and widen k for the images where a bound leaves doubt.
@@ -69,9 +69,9 @@ def product_leaders(state_scores: np.ndarray, object_scores: np.ndarray, space: 
         searched = [kind for kind, (pairs, _) in enumerate(kinds) if len(pairs) > max(FEW_CANDIDATES, 4 * cells)]
         if not len(doubtful := np.flatnonzero(pending[searched].any(axis=0))):
             break
-        for part in _slices(len(doubtful), max(cells, states.shape[1] + objects.shape[1])):
+        for part in row_blocks(len(doubtful), max(cells, states.shape[1] + objects.shape[1])):
             rows = doubtful[part]
-            pairs, scores, bound = _corner(states[rows], objects[rows], width)
+            pairs, scores, bound = corner(states[rows], objects[rows], width)
             for kind in searched:
                 allowed = np.where(kinds[kind][1][pairs], scores, -np.inf)
                 winner = np.arange(len(rows)), allowed.argmax(axis=1)
@@ -85,12 +85,17 @@ def product_leaders(state_scores: np.ndarray, object_scores: np.ndarray, space: 
 
 
 def _score_all(states: np.ndarray, objects: np.ndarray, pairs: np.ndarray) -> Best:
-    state_of, object_of = np.divmod(pairs, objects.shape[1])
-    products = (states[x].take(state_of, 1) * objects[x].take(object_of, 1) for x in _slices(len(states), len(pairs)))
+    products = (all_products(states[rows], objects[rows], pairs) for rows in row_blocks(len(states), len(pairs)))
     return _joined([_best_of(scores, pairs) for scores in products])
 
 
-def _corner(states: np.ndarray, objects: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def all_products(states: np.ndarray, objects: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """(images, states), (images, objects) and (pairs,) to (images, pairs)."""
+    state_of = pairs // objects.shape[1]
+    return states.take(state_of, 1) * objects.take(pairs - state_of * objects.shape[1], 1)
+
+
+def corner(states: np.ndarray, objects: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pairs of the top primitives in order, their scores, and the most that any pair outside them can score."""
     top_states, state_scores, next_state = _top(states, width)
     top_objects, object_scores, next_object = _top(objects, width)
@@ -115,8 +120,8 @@ def _best_of(scores: np.ndarray, pairs: np.ndarray) -> Best:
     return Best(pairs[winner], scores[np.arange(len(scores)), winner].astype(np.float64))
 
 
-def _slices(rows: int, row_size: int) -> Iterator[slice]:
-    step = max(1, BLOCK // max(1, row_size))
+def row_blocks(rows: int, row_size: int, block: int = BLOCK) -> Iterator[slice]:
+    step = max(1, block // max(1, row_size))
     return (slice(start, start + step) for start in range(0, rows, step))
 
 

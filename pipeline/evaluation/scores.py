@@ -8,7 +8,7 @@ import numpy as np
 
 from pipeline.evaluation.blend import Blend, PrimitiveScores, revised_probability
 from pipeline.evaluation.calibration import Crowds
-from pipeline.evaluation.leaders import NO_PAIR, Best, Leaders, joined_leaders, product_leaders
+from pipeline.evaluation.leaders import NO_PAIR, Best, Leaders, joined_leaders, product_leaders, row_blocks
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD, WORLDS, PairSpace
 from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.formats import Format
@@ -33,27 +33,27 @@ class ProductScores:
     def has_gamma(self) -> bool:
         return self.state.attention is not None
 
-    def leaders(self, space: PairSpace, blend: Blend) -> Leaders:
-        """A block of images at a time, so that the arithmetic of γ stays in the processor's cache."""
-        space, step = self._narrowed(space), max(1, SCORES_AT_ONCE // (space.states + space.objects))
-        blocks = (slice(start, start + step) for start in range(0, len(self.state.plain), step))
-        return joined_leaders([product_leaders(*self._revised(blend, rows), space) for rows in blocks])
+    def leaders(self, space: PairSpace, blend: Blend, images: np.ndarray | None = None) -> Leaders:
+        """Of all images or some, a block at a time, so that the arithmetic of γ stays in the processor's cache."""
+        space, count = self.narrowed(space), len(self.state.plain if images is None else images)
+        blocks = row_blocks(count, space.states + space.objects, SCORES_AT_ONCE)
+        revised = (self._revised(blend, rows if images is None else images[rows]) for rows in blocks)
+        return joined_leaders([product_leaders(*factors, space) for factors in revised])
 
     def crowds(self, space: PairSpace, blend: Blend, leaders: Leaders) -> Crowds:
-        (states, objects), space = self._revised(blend), self._narrowed(space)
+        (states, objects), space = self._revised(blend), self.narrowed(space)
         found = []
-        for kind, best in ((space.is_seen, leaders.seen), (~space.is_seen, leaders.unseen)):
-            total = (states @ (kind & space.is_candidate).reshape(space.states, -1).astype(float) * objects).sum(axis=1)
+        for kind, best in ((space.is_seen_candidate, leaders.seen), (space.is_unseen_candidate, leaders.unseen)):
+            total = (states @ kind.reshape(space.states, -1).astype(float) * objects).sum(axis=1)
             found.append(np.where(best.pair == NO_PAIR, 0, np.maximum(total / np.maximum(best.score, 1e-200), 1)))
         return Crowds(*found)
 
-    def _revised(self, blend: Blend, rows: slice = slice(None)) -> tuple[np.ndarray, np.ndarray]:
-        state, object_ = (
-            PrimitiveScores(*(x[rows] for x in own if x is not None)) for own in (self.state, self.object)
-        )
+    def _revised(self, blend: Blend, rows: slice | np.ndarray = slice(None)) -> tuple[np.ndarray, np.ndarray]:
+        state, object_ = self.state.at(rows), self.object.at(rows)
         return revised_probability(state, blend.state), revised_probability(object_, blend.object)
 
-    def _narrowed(self, space: PairSpace) -> PairSpace:
+    def narrowed(self, space: PairSpace) -> PairSpace:
+        """Without the candidates that the model rules out."""
         return space if self.feasible is None or space.candidates is not None else space.within(self.feasible)
 
 

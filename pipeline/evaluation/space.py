@@ -42,14 +42,22 @@ class PairSpace:
         return np.ones(self.size, bool) if self.candidates is None else self._mask(self.candidates)
 
     @cached_property
+    def is_seen_candidate(self) -> np.ndarray:
+        return self.is_seen & self.is_candidate
+
+    @cached_property
+    def is_unseen_candidate(self) -> np.ndarray:
+        return ~self.is_seen & self.is_candidate
+
+    @cached_property
     def seen(self) -> np.ndarray:
         """The seen candidates, sorted."""
-        return np.flatnonzero(self.is_seen & self.is_candidate)
+        return np.flatnonzero(self.is_seen_candidate)
 
     @cached_property
     def unseen(self) -> np.ndarray:
         """The unseen candidates, sorted."""
-        return np.flatnonzero(~self.is_seen & self.is_candidate)
+        return np.flatnonzero(self.is_unseen_candidate)
 
     def within(self, allowed: np.ndarray) -> "PairSpace":
         """The same space with only those candidates that the mask `allowed`, (pairs,), keeps."""

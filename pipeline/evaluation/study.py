@@ -1,9 +1,8 @@
 """The figures of one open-world model: its main results, its ablations and its γ grid."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from pipeline.evaluation.calibration import Outcomes, confidence_figures, covera
 from pipeline.evaluation.protocol import Evaluation, Figures
 from pipeline.evaluation.results import Figure
 from pipeline.evaluation.scores import EVALUATED_SPLITS, ProductScores, SplitScores
+from pipeline.evaluation.shortlist import Shortlist
 from pipeline.evaluation.space import OPEN_WORLD, WORLDS, PairSpace
 from pipeline.parallel import ordered_map, usable_cores
 
@@ -25,6 +25,7 @@ GammaPair = tuple[float, float]
 class Study:
     manifest: Manifest
     scores: dict[str, SplitScores]
+    _evaluations: dict[tuple[str, Blend, str], Evaluation] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def has_gamma(self) -> bool:
@@ -37,12 +38,23 @@ class Study:
         return {(x, split): (PairSpace.of(self.manifest, x, split), truths[split]) for x in WORLDS for split in truths}
 
     def evaluation(self, split: str, blend: Blend, world: str = OPEN_WORLD) -> Evaluation:
-        space, truth = self._settings[world, split]
-        return Evaluation(self.scores[split].leaders(space, blend), truth, space)
+        if (key := (split, blend, world)) not in self._evaluations:
+            space, truth = self._settings[world, split]
+            self._evaluations[key] = Evaluation(self.scores[split].leaders(space, blend), truth, space)
+        return self._evaluations[key]
+
+    @cached_property
+    def _shortlists(self) -> dict[str, Shortlist]:
+        def shortlist(split: str) -> Shortlist:
+            assert isinstance(scores := self.scores[split], ProductScores)
+            return Shortlist(scores, self._settings[OPEN_WORLD, split][0])
+
+        return dict(zip(EVALUATED_SPLITS, ordered_map(shortlist, EVALUATED_SPLITS, usable_cores()), strict=True))
 
     def main_figures(self, gamma: GammaPair) -> Iterator[Figure]:
         for world in WORLDS:
-            yield from self._with_val_bias(world, "full", gamma, Blend.of(*gamma))
+            evaluations = {split: self.evaluation(split, Blend.of(*gamma), world) for split in EVALUATED_SPLITS}
+            yield from self._with_val_bias(world, "full", gamma, evaluations)
 
     def outcomes(self, split: str, blend: Blend) -> Outcomes | None:
         """In the open world. None if the scores were stored without what calibration needs."""
@@ -67,19 +79,24 @@ class Study:
 
     def ablation_figures(self, gamma: GammaPair) -> Iterator[Figure]:
         for variant, terms in (MODULE_ABLATIONS | BRANCH_ABLATIONS).items() if self.has_gamma else ():
-            yield from self._with_val_bias(OPEN_WORLD, variant, gamma, Blend.of(*gamma).without(terms))
+            yield from self._with_val_bias(OPEN_WORLD, variant, gamma, self._swept(Blend.of(*gamma).without(terms)))
 
     def grid_figures(self, cells: list[GammaPair]) -> Iterator[Figure]:
-        def measure(case: tuple[GammaPair, str]) -> Iterator[Figure]:
-            gamma, split = case
-            figures = self.evaluation(split, Blend.of(*gamma)).standard_curve().figures()
-            return self._records(OPEN_WORLD, "grid", split, gamma, figures)
+        for gamma in cells if self.has_gamma else ():
+            for split, evaluation in self._swept(Blend.of(*gamma)).items():
+                yield from self._records(OPEN_WORLD, "grid", split, gamma, evaluation.standard_curve().figures())
 
-        for records in ordered_map(measure, product(cells if self.has_gamma else (), EVALUATED_SPLITS), usable_cores()):
-            yield from records
+    def _swept(self, blend: Blend) -> dict[str, Evaluation]:
+        """One of many blends' open-world evaluations, by split. They are not kept."""
+        found = {}
+        for split, shortlist in self._shortlists.items():
+            space, truth = self._settings[OPEN_WORLD, split]
+            found[split] = Evaluation(shortlist.leaders(blend), truth, space)
+        return found
 
-    def _with_val_bias(self, world: str, variant: str, gamma: GammaPair, blend: Blend) -> Iterator[Figure]:
-        evaluations = {split: self.evaluation(split, blend, world) for split in EVALUATED_SPLITS}
+    def _with_val_bias(
+        self, world: str, variant: str, gamma: GammaPair, evaluations: dict[str, Evaluation]
+    ) -> Iterator[Figure]:
         bias = evaluations["val"].exact_curve().best_bias()
         for split, evaluation in evaluations.items():
             deployed = {f"{name}@val-bias": value for name, value in evaluation.figures_at(bias).items()}

@@ -1,0 +1,101 @@
+"""The few candidates of each image that lead at some γ, so that a hundred γ cost little more than one.
+
+Eq. 11 is a sum of three terms with weights that are never negative. So at any γ, one class scores at most r times
+another, where r is the largest ratio of their terms. A pair whose state's and object's ratios to one leading pair
+multiply to less than one can never pass that pair.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.evaluation.blend import PAPER_BLEND, Blend, PrimitiveScores, revised_probability
+from pipeline.evaluation.leaders import NO_PAIR, Best, Leaders, all_products, corner, row_blocks
+from pipeline.evaluation.scores import ProductScores
+from pipeline.evaluation.space import PairSpace
+
+LONGEST = 256
+# With more candidates than this, only the top `CORNER` states × objects are looked at.
+MANY_CANDIDATES = 1 << 14
+CORNER = 32
+ALMOST_ONE = 1 - 1e-9  # room for rounding
+
+
+@dataclass(frozen=True)
+class _Lists:
+    """The lists of one kind of candidate, end to end: (entries,) each, by image and then by pair.
+
+    An image whose list would be long, or cannot be bounded, has none.
+    """
+
+    image: np.ndarray
+    pair: np.ndarray
+    state: PrimitiveScores[np.ndarray]
+    object: PrimitiveScores[np.ndarray]
+
+    def best(self, blend: Blend, images: int) -> Best:
+        scores = revised_probability(self.state, blend.state) * revised_probability(self.object, blend.object)
+        best = Best(np.full(images, NO_PAIR), np.full(images, -np.inf))
+        np.maximum.at(best.score, self.image, scores)
+        winners = np.flatnonzero(scores == best.score[self.image])
+        listed, first = np.unique(self.image[winners], return_index=True)
+        best.pair[listed] = self.pair[winners[first]]
+        return best
+
+
+class Shortlist:
+    """Gives what `scores.leaders(space, blend)` does, to the last bit."""
+
+    def __init__(self, scores: ProductScores, space: PairSpace) -> None:
+        self._scores, self._space = scores, space
+        leaders, narrowed = scores.leaders(space, PAPER_BLEND), scores.narrowed(space)
+        self._seen = _lists(scores, leaders.seen.pair, narrowed.seen, narrowed.is_seen_candidate)
+        self._unseen = _lists(scores, leaders.unseen.pair, narrowed.unseen, narrowed.is_unseen_candidate)
+
+    def leaders(self, blend: Blend) -> Leaders:
+        seen, unseen = (lists.best(blend, len(self._scores.state.plain)) for lists in (self._seen, self._unseen))
+        # At a score of zero all candidates tie, listed or not.
+        if len(rest := np.flatnonzero((seen.score <= 0) | (unseen.score <= 0))):
+            found = self._scores.leaders(self._space, blend, rest)
+            for best, own in ((seen, found.seen), (unseen, found.unseen)):
+                best.pair[rest], best.score[rest] = own
+        return Leaders(seen, unseen)
+
+
+def _lists(scores: ProductScores, leading: np.ndarray, candidates: np.ndarray, is_candidate: np.ndarray) -> _Lists:
+    """`leading`, (images,), is one good candidate for each image."""
+    found = [(np.empty(0, int), np.empty(0, int))]
+    if len(candidates) and all(x is not None and x.min(initial=0) >= 0 for x in (*scores.state, *scores.object)):
+        found += _contenders(scores, leading, candidates, is_candidate)
+    images, pairs = map(np.concatenate, zip(*found, strict=True))
+    states, objects = np.divmod(pairs, scores.object.plain.shape[1])
+    return _Lists(images, pairs, scores.state.at((images, states)), scores.object.at((images, objects)))
+
+
+def _contenders(
+    scores: ProductScores, leading: np.ndarray, candidates: np.ndarray, is_candidate: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Images and pairs, a block of images at a time."""
+    states, objects = np.divmod(leading, scores.object.plain.shape[1])
+    many = len(candidates) > MANY_CANDIDATES
+    for rows in row_blocks(len(leading), CORNER**2 if many else len(candidates)):
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios = _ratios(scores.state.at(rows), states[rows]), _ratios(scores.object.at(rows), objects[rows])
+            if many:
+                pairs, bounds, outside = corner(*ratios, CORNER)
+                kept = (bounds >= ALMOST_ONE) & is_candidate[pairs] & (outside < ALMOST_ONE)[:, None]
+            else:
+                kept = all_products(*ratios, candidates) >= ALMOST_ONE
+                pairs = np.broadcast_to(candidates, kept.shape)
+        kept[np.count_nonzero(kept, axis=1) > LONGEST] = False
+        images, places = np.divmod(np.flatnonzero(kept), kept.shape[1])
+        yield rows.start + images, pairs[images, places]
+
+
+def _ratios(parts: PrimitiveScores[np.ndarray], classes: np.ndarray) -> np.ndarray:
+    """The most that each class can score at any γ, in units of that image's given class. (images, classes)."""
+    plain, largest = parts.plain.astype(np.float64), np.zeros(parts.plain.shape)
+    for term in (plain, plain * parts.attention, np.asarray(parts.disentangled, np.float64)):
+        np.fmax(largest, term / np.take_along_axis(term, classes[:, None], axis=1), out=largest)  # passes over 0 / 0
+    return largest
