@@ -36,10 +36,11 @@ def make_bundle(workspace: Workspace, wanted: Wanted, refit: bool = False) -> Bu
     runs = finished(
         wanted.runs(workspace, OPEN_WORLD), lambda x: workspace.scores_file(x).exists(), wanted, "open-world"
     )
-    evaluations, scored = {}, {}
+    evaluations, outcomes, scored = {}, {}, {}
     for run in runs:
         study, about = open_study(workspace, run)
         evaluations[run], scored[run] = study.evaluation("val", Blend.of(*gamma)), about["checkpoint"]
+        outcomes[run] = study.outcomes("val", Blend.of(*gamma))
     has_auc = evaluations[runs[0]].figures()["AUC"] is not None
     run = best_run({run: found.merit() for run, found in evaluations.items()}, "AUC" if has_auc else "accuracy")
     checkpoint = workspace.weights_file(run)
@@ -51,8 +52,7 @@ def make_bundle(workspace: Workspace, wanted: Wanted, refit: bool = False) -> Bu
         head, backbone = weights, as_arrays(pretrained_backbone(workspace, card.recipe).state_dict())
     else:
         head, backbone = under(weights, "head."), under(weights, "backbone.network.")
-    outcomes = open_study(workspace, run)[0].outcomes("val", Blend.of(*gamma))
-    return Bundle(card, head, backbone, gamma, evaluations[run].exact_curve(), refit, outcomes)
+    return Bundle(card, head, backbone, gamma, evaluations[run].exact_curve(), refit, outcomes[run])
 
 
 def _refitted(workspace: Workspace, run: Run, card: Card) -> Path:

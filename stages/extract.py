@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from pipeline.datasets.manifest import streamed_manifest
 from pipeline.features.extraction import extract_features
 from pipeline.features.recipe import Recipe
 from pipeline.features.weights import Weights, find_architecture, find_weights
@@ -29,8 +30,9 @@ def extract(workspace: Workspace, dataset: str, team: Team = ALONE) -> None:
 
     with exclusively(workspace, f"extract-{dataset}", team):
         team.wait()
-        stores = workspace.scratch / "features"
-        extract_features(workspace.manifest(dataset), recipe, make_encoder, stores, workspace.features(dataset), team)
+        with streamed_manifest(workspace.manifest_path(dataset)) as pictures:
+            stores = workspace.scratch / "features"
+            extract_features(pictures, recipe, make_encoder, stores, workspace.features(dataset), team)
 
 
 def make_recipe(workspace: Workspace, settings: ExtractSettings, weights: Weights) -> Recipe:

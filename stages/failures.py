@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import sqlite3
 from collections.abc import Iterator
 
 from pipeline.errors import CzslError
@@ -27,6 +28,11 @@ def explained() -> Iterator[None]:
         if error.filename is None:
             raise
         raise CzslError(f"{place}: {error.strerror}. Check the path and its permissions.") from error
+    except sqlite3.OperationalError as error:
+        raise CzslError(
+            f"An index in the temporary folder cannot be written: {error}. Free some space there, or set TMPDIR, "
+            "and run the same command: finished work is kept."
+        ) from error
     except Exception as error:
         if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in OUT_OF_MEMORY):
             raise CzslError(f"The device ran out of memory. {WHAT_TO_LOWER}") from error

@@ -1,7 +1,6 @@
 """predict: tag photos, as CSV on stdout."""
 
 import csv
-import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,13 +12,11 @@ from pipeline.reporting.text import spreadsheet
 from pipeline.settings.data import Columns
 from pipeline.sources.header import open_table
 from pipeline.tagging import load
-from pipeline.tagging.tagger import Tagger
+from pipeline.tagging.tagger import Tagger, warn
 from pipeline.tagging.tags import OnError, Tag
 from stages.choose import Wanted
 from stages.export import make_bundle
 from stages.workspace.layout import Workspace
-
-log = logging.getLogger(__name__)
 
 
 def open_tagger(origin: Path | Workspace, wanted: dict[str, Any]) -> Tagger:
@@ -48,7 +45,7 @@ def print_tags(stream: Callable[[OnError], Iterable[Tag]], paths: Sequence[Path]
     def on_error(path: Path, cause: str) -> None:
         nonlocal failed
         failed += 1
-        log.warning("%s is not tagged: %s.", path, cause)
+        warn(path, cause)
 
     tagged = sum(_written(stream(on_error)))
     if failed:

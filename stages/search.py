@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.errors import CzslError, DivergedError
-from pipeline.training.checkpoint import read_card, read_checkpoint, write_checkpoint
+from pipeline.training.checkpoint import best_settings, read_card, read_checkpoint, write_checkpoint
 from stages.workspace.scratch import publish
 
 log = logging.getLogger(__name__)
@@ -40,8 +40,7 @@ class Search:
 
     @property
     def best(self) -> Changes:
-        finished = [trial for trial in self.trials if trial["merit"] is not None]
-        return max(finished, key=lambda trial: trial["merit"])["settings"] if finished else {}
+        return best_settings(self.trials)
 
     def publish(self, checkpoint: Path, output: Path) -> None:
         """Copy the checkpoint, with the record of how its settings were chosen."""

@@ -1,6 +1,10 @@
+import gc
 import os
 import re
 import shutil
+import sqlite3
+import sys
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -11,11 +15,14 @@ from safetensors.torch import load_file, save_file
 from torchvision import models, transforms
 from toys import PATTERNS, czsl, error_of, make_photos, picture, set_params
 
-from pipeline.datasets.manifest import read_manifest
+from pipeline.datasets.manifest import Manifest, Row, read_manifest, streamed_manifest, write_manifest
 from pipeline.features import encoder, extraction, runtimes
 from pipeline.features.architectures import load_resnet18
 from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD
-from pipeline.features.recipe import STAGES
+from pipeline.features.cache import open_cache
+from pipeline.features.recipe import STAGES, Recipe
+from pipeline.parallel import batched
+from pipeline.storage.digests import value_digest
 
 
 @pytest.fixture
@@ -105,6 +112,57 @@ def test_an_image_that_changes_after_the_manifest_is_not_stored_under_its_old_ha
     picture("teal", "box", 0).save(table.parent / "images/003.png")
     monkeypatch.setenv("DVC_STAGE", "extract")
     assert "003.png" in error_of("extract", "--dataset", "toy")
+
+
+def numbered_manifest(path, count, distinct):
+    rows = [
+        Row(f'{at % distinct}/é, "{at}"\n.jpg', "red", "box", sha256=value_digest(at % distinct)) for at in range(count)
+    ]
+    write_manifest(Manifest(rows, path.parent), path)
+    return rows
+
+
+def test_extraction_holds_no_object_for_each_picture_and_encodes_a_repeated_one_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(extraction, "SHARD_ROWS", 256)
+    monkeypatch.setattr(extraction, "BLOCK_ROWS", 256)
+    recipe, held = Recipe("own", "", "", 8, 8, widths=(1,) * 5), []
+
+    def encode(paths):
+        nonlocal encoded
+        for batch in batched(paths, 64):
+            numbers, encoded = [int(path.parent.name) for path in batch], encoded + len(batch)
+            yield encoder.Encoded(batch, list(map(value_digest, numbers)), np.outer(numbers, np.ones(15)), [])
+        gc.collect()
+        held.append(sys.getallocatedblocks() - before)
+
+    for count in (562, 562, 3634):  # the first run imports and warms
+        folder, encoded = tmp_path / str(len(held)), 0
+        numbered_manifest(folder / "manifest.csv", count, count - 50)
+        gc.collect()
+        before = sys.getallocatedblocks()
+        with streamed_manifest(folder / "manifest.csv") as rows:
+            extraction.extract_features(rows, recipe, lambda: SimpleNamespace(encode=encode), folder, folder / "x.h5")
+        assert encoded == count - 50
+        found = open_cache(folder / "x.h5", read_manifest(folder / "manifest.csv")).read()
+        assert found[:, 0].tolist() == [at % (count - 50) for at in range(count)]
+    assert held[2] - held[1] < (3634 - 562) / 2
+
+
+def test_a_streamed_manifest_keeps_its_rows_and_its_stored_digest_while_the_file_is_replaced(tmp_path):
+    rows = numbered_manifest(tmp_path / "manifest.csv", 2000, 2000)
+    with streamed_manifest(tmp_path / "manifest.csv") as pictures:
+        numbered_manifest(tmp_path / "manifest.csv", 3, 1)
+        assert list(zip(pictures.rows, pictures.rows, strict=True)) == list(zip(rows, rows, strict=True))
+        assert pictures.images_digest == value_digest([row.sha256 for row in rows])
+
+
+def test_a_full_temporary_folder_gets_one_message(table, monkeypatch):
+    def full(*_, connect=sqlite3.connect, **options):
+        (database := connect("", **options)).execute("PRAGMA max_page_count = 1")
+        return database
+
+    monkeypatch.setattr(sqlite3, "connect", full)
+    assert "disk is full. Free some space there" in error_of("extract", "--dataset", "toy")
 
 
 def test_pytorch_stands_in_for_onnx_runtime_with_the_same_features(weights, monkeypatch, caplog):

@@ -1,18 +1,20 @@
 """The manifest: one row per labelled image, whatever the dataset's source."""
 
+import contextlib
 import csv
+import operator
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from pipeline.storage.atomic import atomic_file
-from pipeline.storage.digests import value_digest
+from pipeline.storage.digests import stream_digest, value_digest
 from pipeline.storage.formats import VERSION_KEY, Format
 
 MANIFEST = Format("manifest", 1, "Run `dvc repro`, or `czsl-stage download`, to make it again.")
@@ -40,14 +42,30 @@ class ListedPair(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Manifest:
-    rows: Sequence[Row]
+class Pictures:
+    """As much of a manifest as extraction needs: rows that can be gone through, any number of times."""
+
+    rows: Iterable[Row]
     folder: Path
-    imageless: Sequence[ListedPair] = ()
 
     def path_of(self, row: Row) -> Path:
         # Steps upward are taken in the text, since the folder may be reached through a link.
         return Path(os.path.normpath(self.folder / row.image))
+
+    @cached_property
+    def count(self) -> int:
+        return sum(1 for _ in self.rows)
+
+    @cached_property
+    def images_digest(self) -> str:
+        """Changes with the pictures and their order, but not with their labels."""
+        return stream_digest(row.sha256 for row in self.rows)
+
+
+@dataclass(frozen=True)
+class Manifest(Pictures):
+    rows: Sequence[Row]
+    imageless: Sequence[ListedPair] = ()
 
     @cached_property
     def states(self) -> list[str]:
@@ -84,11 +102,6 @@ class Manifest:
         return f"It has no {' or '.join(missing)} images for the open world." if missing else None
 
     @cached_property
-    def images_digest(self) -> str:
-        """Changes with the pictures and their order, but not with their labels."""
-        return value_digest([row.sha256 for row in self.rows])
-
-    @cached_property
     def digest(self) -> str:
         """Changes with everything that a model could learn from, but not with where the files are."""
         return value_digest([row[1:] for row in self.rows], self.imageless)
@@ -108,16 +121,46 @@ def write_manifest(manifest: Manifest, path: Path) -> None:
 
 
 def read_manifest(path: Path) -> Manifest:
-    with MANIFEST.reading(path, csv.Error), path.open(encoding="utf-8", newline="") as file:
-        rows, versions = [], set()
-        for record in csv.DictReader(file):
-            if (version := record.get(VERSION_KEY)) not in versions:
-                MANIFEST.check_version(path, version)
-                versions.add(version)
-            labels = [sys.intern(record[column]) for column in Row._fields[1:-1]]  # one copy of each, however many rows
-            rows.append(Row._make([record["image"], *labels, record["sha256"]]))
-        if not rows:
-            MANIFEST.check_version(path, None)
+    with streamed_manifest(path) as pictures:
+        rows = list(pictures.rows)
     listed = path.with_name(IMAGELESS_FILE)
     imageless = [ListedPair(*pair) for pair in MANIFEST.read_json(listed)["pairs"]] if listed.exists() else []
     return Manifest(rows, path.parent, imageless)
+
+
+@contextlib.contextmanager
+def streamed_manifest(path: Path) -> Iterator[Pictures]:
+    """Its rows stay on disk. They stay the same too, if the manifest is written again meanwhile."""
+    with MANIFEST.reading(path):
+        file = path.open("rb")
+    with file:
+        yield Pictures(_StoredRows(path, file), path.parent)
+
+
+@dataclass(frozen=True)
+class _StoredRows:
+    path: Path
+    file: BinaryIO
+
+    def __iter__(self) -> Iterator[Row]:
+        with MANIFEST.reading(self.path, csv.Error, IndexError):
+            records, checked = filter(None, csv.reader(self._lines())), None
+            if VERSION_KEY not in (header := next(records, [])):
+                MANIFEST.check_version(self.path, None)
+            version_at = header.index(VERSION_KEY)
+            for record in records:
+                if record[version_at] != checked:
+                    MANIFEST.check_version(self.path, checked := record[version_at])
+                    cells = operator.itemgetter(*map(header.index, Row._fields))
+                image, *labels, sha256 = cells(record)
+                yield Row._make([image, *map(sys.intern, labels), sha256])  # one copy of a label, however many rows
+            if checked is None:
+                MANIFEST.check_version(self.path, None)
+
+    def _lines(self) -> Iterator[str]:
+        """Each pass keeps its own place in the file."""
+        self.file.seek(0)
+        while lines := self.file.readlines(1 << 16):
+            place = self.file.tell()
+            yield from map(bytes.decode, lines)
+            self.file.seek(place)

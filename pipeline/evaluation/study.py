@@ -46,7 +46,8 @@ class Study:
     @cached_property
     def _shortlists(self) -> dict[str, Shortlist]:
         def shortlist(split: str) -> Shortlist:
-            assert isinstance(scores := self.scores[split], ProductScores)
+            scores = self.scores[split]
+            assert isinstance(scores, ProductScores)
             return Shortlist(scores, self._settings[OPEN_WORLD, split][0])
 
         return dict(zip(EVALUATED_SPLITS, ordered_map(shortlist, EVALUATED_SPLITS, usable_cores()), strict=True))

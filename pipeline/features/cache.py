@@ -1,5 +1,6 @@
 """The HDF5 feature cache: one row per manifest row."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from pipeline.datasets.manifest import Manifest
+from pipeline.datasets.manifest import Manifest, Pictures
 from pipeline.errors import CzslError
 from pipeline.features.recipe import ARRAYS, LAST_STAGE, Recipe
 from pipeline.storage.atomic import atomic_file
@@ -20,9 +21,9 @@ CHUNK_ROWS = 256
 BLOCK_ROWS = 8 * CHUNK_ROWS
 
 
-def write_cache(path: Path, manifest: Manifest, recipe: Recipe, blocks: Iterable[np.ndarray]) -> None:
+def write_cache(path: Path, manifest: Pictures, recipe: Recipe, blocks: Iterable[np.ndarray]) -> None:
     """`blocks` are the backbone's outputs, (some rows, all arrays), in the manifest's order."""
-    count, widths = len(manifest.rows), recipe.widths_of(ARRAYS)
+    count, widths, names = manifest.count, recipe.widths_of(ARRAYS), (row.image for row in manifest.rows)
     with atomic_file(path) as partial, ShieldedFile(partial) as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         file.attrs.update(asdict(recipe), transform=recipe.transform, images_sha256=manifest.images_digest)
         file.attrs[VERSION_KEY] = CACHE.version
@@ -34,7 +35,7 @@ def write_cache(path: Path, manifest: Manifest, recipe: Recipe, blocks: Iterable
         start = 0
         for block in blocks:
             rows = slice(start, start := start + len(block))
-            images[rows] = [row.image for row in manifest.rows[rows]]
+            images[rows] = list(itertools.islice(names, len(block)))
             for array, part in zip(arrays, np.split(block, np.cumsum(widths[:-1]), axis=1), strict=True):
                 array[rows] = part
             raw.raise_failure()

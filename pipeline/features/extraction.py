@@ -2,13 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pipeline.datasets.manifest import Manifest, Row
+from pipeline.datasets.manifest import Pictures, Row
 from pipeline.errors import CzslError
 from pipeline.features.cache import BLOCK_ROWS, write_cache
 from pipeline.features.recipe import Recipe
@@ -28,7 +30,7 @@ SHARD_SECONDS = 10.0
 
 
 def extract_features(
-    manifest: Manifest,
+    manifest: Pictures,
     recipe: Recipe,
     make_encoder: Callable[[], "Encoder"],
     stores: Path,
@@ -41,28 +43,39 @@ def extract_features(
     """
     folder = stores / recipe.digest[:24]
     store = FeatureStore(folder)
-    new = team.leaders_value(list({row.sha256: row for row in manifest.rows if row.sha256 not in store}.values()))
-    if new:
+
+    def rank_of(row: Row) -> int:
+        return zlib.crc32(row.sha256.encode()) % team.size
+
+    def own() -> Iterable[Path]:
+        return (manifest.path_of(row) for row in store.lacking(manifest.rows) if rank_of(row) == team.rank)
+
+    if new := Counter(map(rank_of, store.lacking(manifest.rows))):
         team.require_started()
-    log.info("%s: %s of %s images to extract.", path.stem, f"{len(new):,}", f"{len(manifest.rows):,}")
-    if own := new[team.rank :: team.size]:
-        _encode_into(store, make_encoder(), manifest, own)
+    log.info("%s: %s of %s images to extract.", path.stem, f"{new.total():,}", f"{manifest.count:,}")
+    if new[team.rank]:
+        _encode_into(store, make_encoder(), own(), new[team.rank])
+        if changed := "".join(f"\n  {path}" for path in own()):
+            raise CzslError(
+                "These images changed or went missing since the manifest was made. Run `dvc repro` again: "
+                f"the other features are kept.{changed}"
+            )
     team.wait()
     if not team.leads:
         return
     if new and team.size > 1:
         store = FeatureStore(folder)
-        if not all(row.sha256 in store for row in new):
+        if any(store.lacking(manifest.rows)):
             raise CzslError(f"{folder} lacks the other machines' features. Put the workspace on a shared file system.")
     write_cache(path, manifest, recipe, map(store.get, batched((row.sha256 for row in manifest.rows), BLOCK_ROWS)))
 
 
-def _encode_into(store: FeatureStore, encoder: "Encoder", manifest: Manifest, pictures: list[Row]) -> None:
+def _encode_into(store: FeatureStore, encoder: "Encoder", paths: Iterable[Path], count: int) -> None:
     hashes: list[str] = []
     features: list[np.ndarray] = []
     saved_at = time.monotonic()
-    with progress_bar("extract", len(pictures), "image") as bar:
-        for batch in encoder.encode(map(manifest.path_of, pictures)):
+    with progress_bar("extract", count, "image") as bar:
+        for batch in encoder.encode(paths):
             if batch.paths:
                 if not np.isfinite(batch.features).all():
                     raise CzslError("The backbone gives features that are not finite. Check extract.weights.")
@@ -74,8 +87,3 @@ def _encode_into(store: FeatureStore, encoder: "Encoder", manifest: Manifest, pi
             bar.update(len(batch.paths) + len(batch.failures))
     if hashes:
         store.add(hashes, np.concatenate(features))
-    if changed := [f"\n  {manifest.path_of(row)}" for row in pictures if row.sha256 not in store]:
-        raise CzslError(
-            "These images changed or went missing since the manifest was made. Run `dvc repro` again: "
-            f"the other features are kept.{''.join(changed)}"
-        )

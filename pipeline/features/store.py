@@ -1,14 +1,16 @@
 """Features by content hash, in small whole files: what lets extraction resume, and skip pictures that it knows."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from pipeline.datasets.manifest import Row
 from pipeline.errors import CzslError
 from pipeline.storage.arrays import read_arrays, read_rows, write_arrays
 from pipeline.storage.digests import value_digest
+from pipeline.storage.disk_index import DiskIndex
 from pipeline.storage.formats import Format
 
 log = logging.getLogger(__name__)
@@ -22,7 +24,7 @@ class FeatureStore:
     """One folder serves one recipe (weights, transform, precision), and any number of datasets."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._shards, self._place = folder, list[Path](), dict[int, int]()
+        self._folder, self._shards, self._place = folder, list[Path](), DiskIndex()
         for shard in sorted(folder.glob("*.safetensors")):
             try:
                 self._index(shard, read_arrays(shard, SHARD)[1]["hashes"])  # reading checks its checksum
@@ -31,7 +33,12 @@ class FeatureStore:
                 shard.unlink(missing_ok=True)
 
     def __contains__(self, content_hash: str) -> bool:
-        return _key(content_hash) in self._place
+        return self._place.get(content_hash) is not None
+
+    def lacking(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """One row for each picture that is not here."""
+        met = DiskIndex()
+        return (row for row in rows if row.sha256 not in self and met.add([(row.sha256, 0)]))
 
     def add(self, hashes: Sequence[str], features: np.ndarray) -> None:
         shard = self._folder / f"{value_digest(list(hashes))[:24]}.safetensors"
@@ -40,16 +47,11 @@ class FeatureStore:
 
     def get(self, hashes: Sequence[str]) -> np.ndarray:
         """(hashes, width). Only those rows are read, so their order costs nothing."""
-        shards, rows = np.divmod([self._place[_key(content_hash)] for content_hash in hashes], SHARD_SPAN)
+        shards, rows = np.divmod(np.array(list(map(self._place.get, hashes)), int), SHARD_SPAN)
         parts = [read_rows(self._shards[x], SHARD, "features", rows[shards == x].tolist()) for x in np.unique(shards)]
         return np.concatenate(parts)[np.argsort(np.argsort(shards, kind="stable"))]
 
     def _index(self, shard: Path, hashes: Sequence[str]) -> None:
         first = len(self._shards) * SHARD_SPAN
         self._shards.append(shard)
-        self._place.update(zip(map(_key, hashes), range(first, first + len(hashes)), strict=True))
-
-
-def _key(content_hash: str) -> int:
-    """A third of the text's memory."""
-    return int(content_hash[:30], 16)
+        self._place.add(zip(hashes, range(first, first + len(hashes)), strict=True))

@@ -58,6 +58,12 @@ class EpisodicModel(nn.Module, ABC):
         return self.loss(logits, targets)
 
 
+def weighted_cells(targets: Tensor) -> tuple[Tensor, Tensor]:
+    """A support set's targets as each image's weight and cell, (images,) each."""
+    weights, cells = targets.max(1) if targets.ndim == 2 else (torch.ones(len(targets), device=targets.device), targets)
+    return weights, cells
+
+
 class CentredModel(EpisodicModel):
     """Reads each image by how it differs from the support set.
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from pipeline.models.base import Passes, Vocabulary
-from pipeline.models.episodic import EpisodicModel, EpisodicProblem, Parameters
+from pipeline.models.episodic import EpisodicModel, EpisodicProblem, Parameters, weighted_cells
 from pipeline.models.moments import Moments, Standardise, chosen_columns, principal_axes
 from pipeline.settings.facet import MetaFacetOptions
 
@@ -138,14 +138,16 @@ class MetaFacet(EpisodicModel):
             reader.prepare([x.noise + other.T.cov() for x, other in zip(stages, others, strict=True)], own, vectors)
 
     def solve(self, features: Tensor, targets: Tensor, vocabulary: Vocabulary) -> Parameters:
-        weights, cells = targets.max(1) if targets.ndim == 2 else (features.new_ones(len(targets)), targets)
+        weights, cells = weighted_cells(targets)
         stages, objects = self._stages(features), len(vocabulary.objects)
         solved = {"is_seen": features.new_zeros(len(vocabulary.states) * objects).index_fill(0, cells, 1)}
         for name, reader, classes, labels in (
             ("state", self.state, cells // objects, vocabulary.states),
             ("object", self.object, cells % objects, vocabulary.objects),
         ):
-            solved |= {f"{name}.{key}": x for key, x in reader.solve(stages, classes, weights, labels).items()}
+            solved |= {
+                f"{name}.{key}": x for key, x in reader.solve(stages, classes, weights.to(features), labels).items()
+            }
         return solved
 
     def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from pipeline.models.base import Batch, Losses, Model, PairModel, Problem, Vocabulary
-from pipeline.models.episodic import CentredModel, EpisodicProblem
+from pipeline.models.episodic import CentredModel, EpisodicProblem, weighted_cells
 
 # From features, (images, width), to logits, (images, states × objects).
 Scorer = Callable[[Tensor], Tensor]
@@ -114,7 +114,7 @@ class InEpisodes(CentredModel):
         return self.network.scorer(Vocabulary(*map(spread, vocabulary)))(self.centred(features))
 
     def support_loss(self, features: Tensor, targets: Tensor, vocabulary: Vocabulary) -> Tensor:
-        weights, pairs = targets.max(1) if targets.ndim == 2 else (1.0, targets)
+        weights, pairs = weighted_cells(targets)
         lesson = Lesson(self.centred(features), pairs, pairs.unique())
         losses = self.network.losses(lesson, Vocabulary(*map(spread, vocabulary)))
         return (weights * torch.stack(list(losses.values())).sum(0)).mean()

@@ -6,6 +6,7 @@ from typing import Any
 from pipeline.evaluation.results import RunResults
 from pipeline.reporting.episodic_tables import variant_title
 from pipeline.reporting.table import Table
+from pipeline.training.checkpoint import best_settings
 
 
 def search_table(runs: Sequence[RunResults], measure: str) -> Table:
@@ -14,7 +15,6 @@ def search_table(runs: Sequence[RunResults], measure: str) -> Table:
     for run in runs:
         for variant, trials in run.searches.items():
             if trials:
-                best = max(trials, key=lambda trial: -1 if trial["merit"] is None else trial["merit"])
                 merits = ("diverged" if trial["merit"] is None else f"{trial['merit']:.1f}" for trial in trials)
                 name = variant_title(run.title, variant)
                 rows[name] = {
@@ -22,7 +22,7 @@ def search_table(runs: Sequence[RunResults], measure: str) -> Table:
                     "model": name,
                     "tried": "; ".join(_text(trial["settings"]) for trial in trials),
                     measure: "; ".join(merits),
-                    "kept": _text(best["settings"]),
+                    "kept": _text(best_settings(trials)),
                 }
     caption = "Every model tries the same values, on cached features with seed 0."
     return Table("The search", caption, ("dataset", "model", "tried", measure, "kept"), (), list(rows.values()))

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -13,6 +14,15 @@ def file_digest(path: Path) -> str:
 def value_digest(*values: object) -> str:
     """The digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+def stream_digest(texts: Iterable[str]) -> str:
+    """`value_digest(list(texts))`, without the list."""
+    digest = hashlib.sha256(b"[[")
+    for number, text in enumerate(texts):
+        digest.update(f"{', ' if number else ''}{json.dumps(text)}".encode())
+    digest.update(b"]]")
+    return digest.hexdigest()
 
 
 def code_digest(*places: Path) -> str:

@@ -49,6 +49,12 @@ class Card:
         return replace(card, recipe=Recipe(**content["recipe"]))
 
 
+def best_settings(trials: list[dict[str, Any]]) -> dict[str, Any]:
+    """The settings that won a search. Among equals it is the first."""
+    finished = [trial for trial in trials if trial["merit"] is not None]
+    return max(finished, key=lambda trial: trial["merit"])["settings"] if finished else {}
+
+
 def write_checkpoint(path: Path, card: Card, weights: Arrays) -> None:
     write_arrays(path, CHECKPOINT, weights, card.as_plain())
 

@@ -1,0 +1,27 @@
+"""Numbers by SHA-256, kept on disk, so that memory does not grow with how many there are."""
+
+import sqlite3
+import weakref
+from collections.abc import Iterable
+
+
+class DiskIndex:
+    """It lies in a temporary file without a name, which goes when the index or the process does."""
+
+    def __init__(self) -> None:
+        self._database = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._database.close)
+        self._database.execute("CREATE TABLE numbers (key BLOB PRIMARY KEY, number INTEGER) WITHOUT ROWID")
+
+    def get(self, digest: str) -> int | None:
+        found = self._database.execute("SELECT number FROM numbers WHERE key = ?", [_key(digest)]).fetchone()
+        return None if found is None else int(found[0])
+
+    def add(self, entries: Iterable[tuple[str, int]]) -> int:
+        """Returns how many were new. A digest keeps its first number."""
+        keyed = ((_key(digest), number) for digest, number in entries)
+        return self._database.executemany("INSERT OR IGNORE INTO numbers VALUES (?, ?)", keyed).rowcount
+
+
+def _key(digest: str) -> bytes:
+    return digest[:32].encode()
