@@ -1,11 +1,12 @@
 """Second-order MetaCGL training at K = 5, on made-up features of the real sizes."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import Comparison, Timed, alone, flop_of, timed
+from measuring import Comparison, Timed, flop_of, in_turns, timed
 from torch import Tensor
 from torch.nn.functional import cross_entropy, layer_norm, linear, normalize
 
@@ -20,7 +21,7 @@ from pipeline.training.bilevel import MAX_GRADIENT_NORM, EpisodicData, make_opti
 from pipeline.training.mixup import Mix
 from pipeline.training.sources import CachedSource
 
-EPISODES, COMPARED, SHOTS, WAYS = 300, 10, 5, 5
+ROUNDS, EPISODES, COMPARED, SHOTS, WAYS = 15, 30, 10, 5, 5
 OPTIONS, SCHEDULE = MetaCglOptions(), MetaSchedule()
 # Trains on the episode of that number, and gives its loss.
 Way = Callable[[int], float]
@@ -92,15 +93,16 @@ def our_way(model: MetaCgl, data: EpisodicData, generator: np.random.Generator) 
     return lambda number: train_episode(model, optimiser, data, sampler.episode(SHOTS, 0, number), SCHEDULE, generator)
 
 
-def time_episodes(way: Callable[[MetaCgl, EpisodicData, np.random.Generator], Way]) -> Timed:
+def time_episodes(way: Callable[[MetaCgl, EpisodicData, np.random.Generator], Way]) -> Iterator[Timed]:
     torch.manual_seed(0)
     train = way(MetaCgl(EpisodicProblem(512, 384), OPTIONS), made_up_data(), np.random.default_rng(0))
     losses = list(map(train, range(COMPARED)))
-    found = timed(lambda: list(map(train, range(EPISODES))), EPISODES)
-    return Timed(found.seconds, losses, flop_of(lambda: list(map(train, range(COMPARED)))) / COMPARED)
+    flop = flop_of(lambda: list(map(train, range(COMPARED)))) / COMPARED
+    for first in range(0, ROUNDS * EPISODES, EPISODES):
+        yield Timed(timed(partial(list, map(train, range(first, first + EPISODES))), EPISODES).seconds, losses, flop)
 
 
 def compare() -> Iterator[Comparison]:
-    plain, ours = (alone(time_episodes, way) for way in (plain_way, our_way))
+    plain, ours = in_turns(ROUNDS, *(partial(time_episodes, way) for way in (plain_way, our_way)))
     gap = np.abs(np.divide(ours.answer, plain.answer) - 1).max()
     yield Comparison("MetaCGL, second order", "episode", plain, ours, f"{COMPARED} losses within {gap:.0e}", gap < 1e-3)

@@ -3,12 +3,13 @@
 import io
 import itertools
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from measuring import Comparison, Timed, alone, flop_of, timed
+from measuring import Comparison, Timed, flop_of, in_turns, timed
 from PIL import Image
 
 from pipeline.datasets.images import find_images
@@ -88,14 +89,19 @@ def large_jpegs(sources: list[Path], folder: Path, count: int) -> list[Path]:
     return paths
 
 
+def repeated(way: Callable[..., Timed], *arguments: object) -> Iterator[Timed]:
+    return itertools.starmap(way, itertools.repeat(arguments))
+
+
 def compare(photos: Path) -> Iterator[Comparison]:
     small = list(itertools.islice(find_images([photos]), PLAIN_BATCH * MORE[True]))
     with tempfile.TemporaryDirectory() as folder:
         large = large_jpegs(small[:16], Path(folder), PLAIN_BATCH // 2 * MORE[True])
-        for kind, paths, count in (("", small, PLAIN_BATCH), (", 2-megapixel JPEGs", large, PLAIN_BATCH // 2)):
-            plain = alone(plain_way, paths[:count])
-            for fast in (False, True):
-                ours = alone(our_way, paths[: count * MORE[fast]], fast)
+        cases = (("", small, PLAIN_BATCH, 3), (", 2-megapixel JPEGs", large, PLAIN_BATCH // 2, 1))
+        for kind, paths, count, rounds in cases:
+            ways = (partial(repeated, our_way, paths[: count * MORE[fast]], fast) for fast in MORE)
+            plain, *found = in_turns(rounds, partial(repeated, plain_way, paths[:count]), *ways)
+            for fast, ours in zip(MORE, found, strict=True):
                 first, second = (
                     x / np.linalg.norm(x, axis=1, keepdims=True) for x in (plain.answer, ours.answer[:count])
                 )

@@ -1,10 +1,13 @@
 """What the benchmarks share."""
 
+import contextlib
+import math
 import multiprocessing
 import resource
+import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,6 +44,33 @@ def alone(way: Callable[..., Timed], *arguments: Any) -> Timed:
         return pool.submit(_with_memory, way, *arguments).result()
 
 
+def in_turns(rounds: int, *ways: Callable[[], Iterator[Timed]]) -> list[Timed]:
+    """Each way's median, with its first answer. Each has a process of its own, and yields a round whenever asked.
+
+    A shared machine's speed drifts by the second. Taking turns gives every way the same share of that.
+    """
+    with contextlib.ExitStack() as stack:
+        pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in ways]
+        found = [
+            [pool.submit(_with_memory, _next_round, way).result() for pool, way in zip(pools, ways, strict=True)]
+            for _ in range(rounds)
+        ]
+    return [
+        own[0]._replace(seconds=statistics.median(x.seconds for x in own), megabytes=own[-1].megabytes)
+        for own in zip(*found, strict=True)
+    ]
+
+
+_started: list[Iterator[Timed]] = []
+
+
+def _next_round(way: Callable[[], Iterator[Timed]]) -> Timed:
+    if not _started:
+        _started.append(way())
+    time.sleep(0.05)  # the last way's threads spin for a while
+    return next(_started[0])
+
+
 def _with_memory(way: Callable[..., Timed], *arguments: Any) -> Timed:
     return way(*arguments)._replace(megabytes=peak_megabytes())
 
@@ -53,9 +83,14 @@ def timed(work: Callable[[], Any], units: float = 1, flop: float | None = None) 
 
 def flop_of(work: Callable[[], Any]) -> float:
     """What its matrix products and convolutions need."""
+    import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    with FlopCounterMode(display=False) as counter:
+    def in_place(_: Any, first: list[int], second: list[int], **__: Any) -> int:
+        return 2 * math.prod(first) * second[-1]
+
+    uncounted = {torch.ops.aten.addmm_: in_place, torch.ops.aten.baddbmm_: in_place}
+    with FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
         work()
     return counter.get_total_flops()
 

@@ -1,12 +1,12 @@
 """Training on the cache, at the shape of 18,338 catalogue photos: an epoch of each paper model, and all of Facet."""
 
-import statistics
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 import torch
 from made_up import FASHION, features_of, manifest_of
-from measuring import Comparison, Timed, alone, flop_of, timed
+from measuring import Comparison, Timed, alone, flop_of, in_turns, timed
 from torch.utils.data import DataLoader, TensorDataset
 
 from pipeline.devices import tune_for_training
@@ -20,7 +20,7 @@ from pipeline.training.choosing import choose_on_validation
 from pipeline.training.loop import fit, make_optimisers, train_epoch
 from pipeline.training.sources import CachedSource, passes_over
 
-EPOCHS = 5
+EPOCHS = 9
 MANIFEST = manifest_of(*FASHION)
 CPU = torch.device("cpu")
 
@@ -63,11 +63,12 @@ def our_epoch(model: Model, schedule: Schedule) -> Callable[[int], float]:
     return lambda seed: sum(train_epoch(model, optimisers, source, MANIFEST, schedule, seed, seed).values())
 
 
-def time_epochs(way: Callable[[Model, Schedule], Callable[[int], float]], name: str) -> Timed:
+def time_epochs(way: Callable[[Model, Schedule], Callable[[int], float]], name: str) -> Iterator[Timed]:
     """The answer is an epoch's mean loss without dropout, whose masks the two ways draw differently."""
     loss, epoch = way(*build(name, dropout=0))(0), way(*build(name))
-    seconds = statistics.median(timed(lambda: epoch(1)).seconds for _ in range(EPOCHS))
-    return Timed(seconds, loss, flop_of(lambda: epoch(1)) if way is our_epoch else None)
+    flop = flop_of(lambda: epoch(0)) if way is our_epoch else None
+    for number in range(EPOCHS):
+        yield Timed(timed(partial(epoch, 1 + number)).seconds, loss, flop)
 
 
 def time_facet() -> Timed:
@@ -86,7 +87,7 @@ def time_facet() -> Timed:
 
 def compare() -> Iterator[Comparison]:
     for name in ("sad-sp", "visprod-pp"):
-        plain, ours = (alone(time_epochs, way, name) for way in (plain_epoch, our_epoch))
+        plain, ours = in_turns(EPOCHS, *(partial(time_epochs, way, name) for way in (plain_epoch, our_epoch)))
         gap = abs(ours.answer / plain.answer - 1)
         yield Comparison(
             f"a cached {MODELS[name].title} epoch", "epoch", plain, ours, f"loss within {gap:.0e}", gap < 1e-3
