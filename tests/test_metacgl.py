@@ -14,7 +14,6 @@ from pipeline.errors import CzslError
 from pipeline.models.base import Vocabulary
 from pipeline.models.episodic import EpisodicProblem
 from pipeline.models.graph import Nodes, propagate
-from pipeline.models.mapped_product import mapped_product
 from pipeline.models.metacgl import MetaCgl
 from pipeline.models.visprod import EpisodicVisProd
 from pipeline.settings.episodic import EpisodeSettings, MetaCglOptions, MetaSchedule
@@ -66,13 +65,20 @@ def test_propagation_is_the_normalised_adjacency_matrix():
     torch.testing.assert_close(after, (scale[:, None] * adjacency * scale) @ before)
 
 
-def test_the_written_out_derivatives_of_the_map_match_finite_differences():
-    torch.manual_seed(0)
-    *inputs, features = (torch.randn(shape, dtype=torch.float64) for shape in ((2, 4, 5), (3, 4, 5), (2, 3, 5), (4, 5)))
-    inputs = [x.requires_grad_() for x in inputs]
-    assert torch.autograd.gradcheck(lambda *x: mapped_product(*x, features), inputs)
-    assert torch.autograd.gradgradcheck(lambda *x: mapped_product(*x, features), inputs)
-    torch.testing.assert_close(mapped_product(*inputs, features), mapped_product(*inputs, features.requires_grad_()))
+@pytest.mark.parametrize("second_order", [True, False])
+@pytest.mark.parametrize(("shape", "graph"), [((3, 4), True), ((5, 2), False), ((1, 3), True), ((12, 11), True)])
+def test_the_written_out_meta_gradient_is_autograds(monkeypatch, second_order, shape, graph):
+    model, (support, queries, vocabulary) = build(graph=graph).double(), random_episode(0, *shape, torch.float64)
+    queries = queries._replace(targets=torch.rand(7, shape[0] * shape[1], dtype=torch.float64))
+
+    def found():
+        loss = meta_loss(model, support, queries, vocabulary, MetaSchedule(second_order=second_order))
+        return loss.grad_fn.name(), loss, torch.autograd.grad(loss / 3, list(model.parameters()))
+
+    own = found()
+    monkeypatch.setattr(model, "own_meta_loss", lambda *_: None)
+    assert own[0] != found()[0]
+    torch.testing.assert_close(own[1:], found()[1:])
 
 
 def test_the_score_is_the_papers_formula_for_each_image_and_pair():

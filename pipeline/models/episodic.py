@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,13 @@ from torch.nn.functional import cross_entropy, layer_norm
 from pipeline.models.base import Passes, Vocabulary
 
 Parameters = dict[str, Tensor]
+
+
+class Labelled(NamedTuple):
+    """Features, (images, width), with cells, (images,), or with distributions over them, (images, cells)."""
+
+    features: Tensor
+    targets: Tensor
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,12 @@ class EpisodicModel(nn.Module, ABC):
         """What meta-training lowers."""
         return self.loss(logits, targets)
 
+    def own_meta_loss(
+        self, support: Labelled, queries: Labelled, vocabulary: Vocabulary, step: float, second_order: bool
+    ) -> Tensor | None:
+        """The query loss after the inner step, if the model has a faster way to it and its gradient than the loop's."""
+        return None
+
 
 def weighted_cells(targets: Tensor) -> tuple[Tensor, Tensor]:
     """A support set's targets as each image's weight and cell, (images,) each."""
@@ -77,13 +91,13 @@ class CentredModel(EpisodicModel):
         self.register_buffer("centre", torch.zeros(problem.feature_width), persistent=False)
 
     def starting_point(self, support: Tensor, vocabulary: Vocabulary) -> Parameters:
-        centre = _standardised(support).mean(0)
+        centre = standardised(support).mean(0)
         return super().starting_point(support, vocabulary) | {"centre": centre}
 
     def centred(self, features: Tensor) -> Tensor:
-        return _standardised(features) - self.centre
+        return standardised(features) - self.centre
 
 
-def _standardised(features: Tensor) -> Tensor:
+def standardised(features: Tensor) -> Tensor:
     """Zero mean and unit variance within each image, so that one step size suits any backbone."""
     return layer_norm(features, features.shape[-1:])

@@ -70,10 +70,11 @@ class GraphNetwork(nn.Module):
     def forward(self, states: Tensor, objects: Tensor) -> Nodes:
         """From label vectors, (states, inputs) and (objects, inputs)."""
         shape = len(states), len(objects)
-        hidden = self.first(self._propagated(Nodes.of(states, objects).joined(), shape)).relu()
-        return Nodes.parted(self.second(self._propagated(hidden, shape)), *shape)
+        hidden = self.first(self.propagated(Nodes.of(states, objects).joined(), shape)).relu()
+        return Nodes.parted(self.second(self.propagated(hidden, shape)), *shape)
 
-    def _propagated(self, values: Tensor, shape: tuple[int, int]) -> Tensor:
+    def propagated(self, values: Tensor, shape: tuple[int, int]) -> Tensor:
+        """(nodes, width), in the order of `Nodes.joined`, for that many states and objects."""
         if not self._edges:
             return values
         if len(values) <= FEW_NODES:

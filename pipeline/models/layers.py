@@ -20,7 +20,7 @@ class Dropout(nn.Dropout):
 
 def two_layers(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Sequential:
     """The SAD-SP paper's two-layer extractor. One linear layer on top makes its three-layer network."""
-    return nn.Sequential(*_hidden_layer(inputs, hidden, dropout), nn.Linear(hidden, outputs), nn.ReLU())
+    return nn.Sequential(*_hidden_layer(inputs, hidden, dropout), nn.Linear(hidden, outputs), nn.ReLU(inplace=True))
 
 
 def image_embedder(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Sequential:
@@ -31,7 +31,7 @@ def image_embedder(inputs: int, hidden: int, outputs: int, dropout: float) -> nn
 
 
 def _hidden_layer(inputs: int, width: int, dropout: float) -> list[nn.Module]:
-    return [nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU(), Dropout(dropout)]
+    return [nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU(inplace=True), Dropout(dropout)]
 
 
 class PairLinear(nn.Module):

@@ -1,12 +1,13 @@
 """MetaCGL: the meta compositional graph learner (Huang, Wei and Wang). docs/metacgl.md records how we read it."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from pipeline.models.base import Vocabulary
-from pipeline.models.episodic import CentredModel, EpisodicProblem
+from pipeline.models.episodic import CentredModel, EpisodicProblem, Labelled, standardised
 from pipeline.models.graph import GraphNetwork, Nodes
-from pipeline.models.mapped_product import mapped_product
+from pipeline.models.metacgl_gradient import Graph, meta_loss
 from pipeline.settings.episodic import MetaCglOptions
 
 
@@ -44,7 +45,7 @@ class MetaCgl(CentredModel):
         The pair embeddings are centred too, and given one length. The GCN amplifies the labels that it was trained on,
         and the inner step would otherwise be too short for new ones.
         """
-        nodes = self.graph(*(self._label_scale * (labels - labels.mean(0)) for labels in vocabulary))
+        nodes = self.graph(*self._labels(vocabulary))
         return nodes._replace(pairs=self._pair_length * normalize(nodes.pairs - nodes.pairs.mean((0, 1)), dim=2))
 
     def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
@@ -57,4 +58,19 @@ class MetaCgl(CentredModel):
         if not self.maps:
             return features @ templates.flatten(0, 1).T / 2  # σ(0): what an untrained map does
         by_state, by_object = self.maps[0](features, nodes.states), self.maps[1](features, nodes.objects)
-        return mapped_product(by_state, by_object, templates, features)
+        mapped = torch.sigmoid(by_state[:, None] + by_object) * features
+        return (templates[:, :, None] @ mapped.mT).flatten(0, 2).T
+
+    def own_meta_loss(
+        self, support: Labelled, queries: Labelled, vocabulary: Vocabulary, step: float, second_order: bool
+    ) -> Tensor | None:
+        if type(self) is not MetaCgl or not self.maps:  # a subclass may be another function
+            return None
+        shape, centre = (len(vocabulary.states), len(vocabulary.objects)), standardised(support.features).mean(0)
+        nodes = self.graph.propagated(Nodes.of(*self._labels(vocabulary)).joined(), shape)
+        graph = Graph(nodes, lambda values: self.graph.propagated(values, shape), *shape, self._pair_length)
+        support, queries = (Labelled(standardised(x.features) - centre, x.targets) for x in (support, queries))
+        return meta_loss(dict(self.named_parameters()), graph, support, queries, step, second_order)
+
+    def _labels(self, vocabulary: Vocabulary) -> Vocabulary:
+        return Vocabulary(*(self._label_scale * (labels - labels.mean(0)) for labels in vocabulary))

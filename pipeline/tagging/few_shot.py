@@ -11,11 +11,11 @@ from pipeline.evaluation.space import PairSpace
 from pipeline.features.encoder import Encoder
 from pipeline.labels.vectors import LabelVectors
 from pipeline.models.base import Vocabulary
-from pipeline.models.episodic import EpisodicModel
+from pipeline.models.episodic import EpisodicModel, Labelled
 from pipeline.settings.episodic import MetaSchedule
 from pipeline.tagging.stream import feature_batches, refuse
 from pipeline.tagging.tags import OnError, Tag, logit_probabilities, ranked_tags
-from pipeline.training.adaptation import Labelled, adapt, logits_with
+from pipeline.training.adaptation import adapt, logits_with
 from pipeline.training.inference import finite_array
 
 

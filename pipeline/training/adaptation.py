@@ -1,21 +1,12 @@
 """Adapt a few-shot model to a support set, leaving the model itself as it is."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
 from pipeline.models.base import Vocabulary
-from pipeline.models.episodic import EpisodicModel, Parameters
+from pipeline.models.episodic import EpisodicModel, Labelled, Parameters
 from pipeline.settings.episodic import MetaSchedule
-
-
-class Labelled(NamedTuple):
-    """Features, (images, width), with cells, (images,), or with distributions over them, (images, cells)."""
-
-    features: Tensor
-    targets: Tensor
 
 
 def logits_with(model: EpisodicModel, parameters: Parameters, features: Tensor, vocabulary: Vocabulary) -> Tensor:

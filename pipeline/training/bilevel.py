@@ -12,13 +12,13 @@ from torch.optim import Adam, Optimizer
 from pipeline.episodes.metrics import Estimate, episode_outcome, summarise
 from pipeline.episodes.sampler import Episode, EpisodeSampler
 from pipeline.models.base import Vocabulary
-from pipeline.models.episodic import EpisodicModel
+from pipeline.models.episodic import EpisodicModel, Labelled
 from pipeline.models.fine_tuned import FineTunedEpisodic
 from pipeline.progress import progress_bar
 from pipeline.settings.episodic import EpisodeSettings, MetaSchedule
 from pipeline.storage.digests import derived_seed
 from pipeline.team import ALONE, Team
-from pipeline.training.adaptation import Labelled, adapt, inner_step, logits_with, loss_with
+from pipeline.training.adaptation import adapt, inner_step, logits_with, loss_with
 from pipeline.training.inference import finite_array
 from pipeline.training.mixup import Mix
 from pipeline.training.progress import Progress, Record, parameters_of, require_finite, set_decayed_rates
@@ -57,6 +57,10 @@ def meta_loss(
     if not model.bilevel:
         start = model.starting_point(support.features, vocabulary)
         return loss_with(model, start, support, vocabulary) + loss_with(model, start, queries, vocabulary)
+    if (
+        own := model.own_meta_loss(support, queries, vocabulary, schedule.inner_step, schedule.second_order)
+    ) is not None:
+        return own
     adapted = inner_step(model, support, vocabulary, schedule.inner_step, schedule.second_order)
     return model.query_loss(logits_with(model, adapted, queries.features, vocabulary), queries.targets, support.targets)
 
