@@ -49,7 +49,7 @@ extract:
   weights: null                    # in place of the backbone's own: a file, or torchvision/IMAGENET1K_V1
   resize: 256
   crop: 224
-  fast: false                      # half the size, reduced JPEG decoding, and int8 or bfloat16 as the device allows
+  fast: false                      # 4/7 of the size, reduced JPEG decoding, and int8 or bfloat16 as the device allows
 
 embed:
   encoder: sentence-transformers/all-MiniLM-L6-v2  # a Hugging Face name or a folder

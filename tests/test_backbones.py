@@ -107,7 +107,8 @@ def test_a_lower_precision_is_close_repeatable_and_the_same_in_any_batch(weights
 
 
 def test_fast_is_recorded_and_predict_uses_what_the_cache_was_made_with(workspace, photos, monkeypatch):
-    assert ExtractSettings(fast=True).sides == (128, 112)
+    assert ExtractSettings(fast=True).sides == (146, 128)
+    assert ExtractSettings(fast=True, resize=224, crop=196).sides == (128, 112)
     monkeypatch.setattr(runtimes, "fastest_precision", lambda *_: "int8")
     set_params(workspace, extract={"fast": True}, models=["visprod"], episodic_models=[])
     czsl("add", "toy", photos)

@@ -12,13 +12,14 @@ import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from torch.nn.functional import avg_pool2d, interpolate
 from torchvision import models, transforms
 from toys import PATTERNS, czsl, error_of, make_photos, picture, set_params
 
 from pipeline.datasets.manifest import Manifest, Row, read_manifest, streamed_manifest, write_manifest
 from pipeline.features import encoder, extraction, runtimes
 from pipeline.features.architectures import load_resnet18
-from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD
+from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD, focus_pool
 from pipeline.features.cache import open_cache
 from pipeline.features.recipe import STAGES, Recipe
 from pipeline.parallel import batched
@@ -60,6 +61,13 @@ def test_the_cache_holds_what_torchvision_computes_at_each_stage(workspace, tabl
             places = torch.kron(agreement, torch.ones(1, *[maps.shape[2] // 2] * 2))
             focused = torch.einsum("ncyx,nyx->nc", maps, places / places.sum((1, 2), keepdim=True))
             np.testing.assert_allclose(file[f"focus/{stage}"][:], focused, atol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "grid"), [(56, 7), (28, 4), (7, 4), (25, 4), (13, 3), (9, 9), (2, 1), (11, 5)])
+def test_focus_weighs_the_means_of_cells_even_where_they_do_not_fit_evenly(side, grid):
+    maps, weights = torch.randn(2, 3, side, side), torch.rand(2, grid**2, 1)
+    cells = interpolate(avg_pool2d(maps, 2 ** round(np.log2(side / grid)), ceil_mode=True), grid)
+    torch.testing.assert_close(focus_pool(maps, weights, [grid, grid]), (cells.flatten(2) @ weights)[..., 0])
 
 
 def test_only_new_pictures_are_extracted(table):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, avg_pool2d, interpolate
+from torch.nn.functional import adaptive_avg_pool2d
 
 from pipeline.features.recipe import ARRAYS, LAST_STAGE, POOLINGS, STAGES
 
@@ -27,7 +27,9 @@ class Normalise(nn.Module):
         self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return (pixels.permute(0, 3, 1, 2).to(self.mean.dtype) - self.mean) / self.std
+        # ONNX Runtime would broadcast three values at a time, which is ten times slower.
+        mean, std = (x.expand(3, int(pixels.shape[1]), int(pixels.shape[2])) for x in (self.mean, self.std))
+        return (pixels.permute(0, 3, 1, 2).to(mean.dtype) - mean) / std
 
 
 def mean_pool(maps: Tensor) -> Tensor:
@@ -49,10 +51,18 @@ def focus(last: Tensor, features: Tensor) -> Tensor:
 def focus_pool(maps: Tensor, weights: Tensor, grid: list[int]) -> Tensor:
     """`grid` is the last stage's height and width."""
     cell = 2 ** round(math.log2(int(maps.shape[2]) / grid[0]))
-    cells = avg_pool2d(maps, cell, ceil_mode=True) if cell > 1 else maps
-    if [int(side) for side in cells.shape[2:]] != grid:
-        cells = interpolate(cells, grid)
-    return (cells.flatten(2) @ weights).flatten(1)
+    down, across = (
+        _cell_means(int(side), cell, cells).to(weights) for side, cells in zip(maps.shape[2:], grid, strict=True)
+    )
+    places = down.T @ weights.view(-1, *grid) @ across
+    return (places.flatten(1)[:, None] @ maps.flatten(2).transpose(1, 2)).flatten(1)
+
+
+def _cell_means(side: int, cell: int, cells: int) -> Tensor:
+    """(cells, side): each row averages `cell` places. Spreading the weights by it is cheaper than pooling the maps."""
+    pooled = -(-side // cell)
+    within = np.arange(side) // cell == (np.arange(cells) * pooled // cells)[:, None]
+    return torch.from_numpy(within / within.sum(axis=1, keepdims=True))
 
 
 def evenly(levels: int) -> list[int]:

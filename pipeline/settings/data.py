@@ -7,6 +7,8 @@ from pydantic import model_validator
 from pipeline.settings.base import Count, NonNegative, ProperShare, Settings, Whole
 
 BENCHMARKS = ("mit", "zappos", "cgqa", "rl-attr", "rl-act")
+# 224 pixels become 128. At 112 a ResNet ends in as many places, and is less accurate.
+FAST_SHARE = 4 / 7
 FAST_LEAST_CROP = 96
 
 
@@ -88,8 +90,8 @@ class ExtractSettings(Settings):
 
     @property
     def sides(self) -> tuple[int, int]:
-        """What images are resized and cropped to. `fast` halves both, but never goes below `FAST_LEAST_CROP`."""
-        crop = min(self.crop, max(FAST_LEAST_CROP, self.crop // 2)) if self.fast else self.crop
+        """What images are resized and cropped to. `fast` shrinks both, but never below `FAST_LEAST_CROP`."""
+        crop = min(self.crop, max(FAST_LEAST_CROP, round(FAST_SHARE * self.crop))) if self.fast else self.crop
         return self.resize * crop // self.crop, crop
 
     @model_validator(mode="after")
