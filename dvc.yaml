@@ -1,6 +1,7 @@
 # check → download → extract, embed → train → infer → evaluate, ablate, gamma-grid, analyse → report
 #
 # `pipeline`, `stages` and `bin/czsl-stage` are the code itself in a checkout, and links to it in a workspace.
+# data/checks/*-code.json are fingerprints of the code that most stages share: stages/workspace/shared_code.py.
 # A slow stage that runs again for something that it does not use finds its result in .scratch, and ends at once.
 stages:
   check:
@@ -26,8 +27,7 @@ stages:
     params: [extract, overrides]
     deps: [
       "data/raw/${item.dataset}/manifest.csv", data/checks/weights.json,
-      stages/extract.py, pipeline/features, pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
-      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+      stages/extract.py, pipeline/features, data/checks/base-code.json]
     outs:
       - data/features/${item.dataset}.h5
 
@@ -37,8 +37,7 @@ stages:
     params: [embed, models, episodic_models, overrides]
     deps: [
       "data/raw/${item.dataset}/manifest.csv", data/checks/vectors.json,
-      stages/embed.py, stages/check.py, pipeline/labels, pipeline/features, pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py,
-      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+      stages/embed.py, stages/check.py, pipeline/labels, pipeline/features, data/checks/base-code.json]
     outs:
       - data/features/${item.dataset}.labels.safetensors
 
@@ -53,10 +52,7 @@ stages:
     deps: [
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors", data/checks/plugins.json,
-      stages/train.py, stages/search.py, stages/embed.py, stages/check.py,
-      stages/feeding.py, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
-      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+      stages/train.py, pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
     outs:
       - data/models/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}
 
@@ -67,9 +63,7 @@ stages:
       "data/models/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}",
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       "data/features/${item.dataset}.h5", data/checks/plugins.json,
-      stages/infer.py, stages/feeding.py, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
-      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+      stages/infer.py, pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
     outs:
       - data/scores/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}
 
@@ -80,8 +74,7 @@ stages:
     deps: &scores [
       "data/scores/${item.dataset}/open-world",
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
-      stages/evaluate.py, pipeline/evaluation, pipeline/features, pipeline/training, pipeline/parallel.py,
-      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+      stages/evaluate.py, pipeline/evaluation, pipeline/features, pipeline/training, data/checks/base-code.json]
     outs:
       - data/results/${item.dataset}/open-world/evaluate
 
@@ -109,9 +102,7 @@ stages:
       "data/scores/${item.dataset}/open-world", "data/features/${item.dataset}.h5",
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       stages/analyse.py, stages/evaluate.py, pipeline/analysis,
-      stages/feeding.py, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
-      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+      pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
     outs:
       - data/results/${item.dataset}/open-world/analyse
 
@@ -126,10 +117,8 @@ stages:
     deps: &episodic_inputs [
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors",
-      stages/train_episodic.py, stages/evaluate_episodic.py, stages/search.py, stages/embed.py, stages/check.py,
-      stages/feeding.py, pipeline/episodes, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
-      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+      stages/train_episodic.py, stages/evaluate_episodic.py,
+      pipeline/episodes, pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
     outs:
       - data/models/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}
 
@@ -143,10 +132,8 @@ stages:
       "data/models/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}",
       "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
       "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors",
-      stages/train_episodic.py, stages/evaluate_episodic.py, stages/search.py, stages/embed.py, stages/check.py,
-      stages/feeding.py, pipeline/episodes, pipeline/labels, pipeline/models, pipeline/training, pipeline/evaluation, pipeline/features,
-      pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py, pipeline/progress.py,
-      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+      stages/train_episodic.py, stages/evaluate_episodic.py,
+      pipeline/episodes, pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
     outs:
       - data/scores/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}
       - data/results/${item.dataset}/episodic/evaluate/${item.model}-${item.mode}-seed${item.seed}.json
@@ -165,8 +152,7 @@ stages:
     deps: [
       data/results,
       stages/report.py, stages/dvc_views.py, pipeline/reporting, pipeline/analysis, pipeline/sources, pipeline/episodes,
-      pipeline/evaluation, pipeline/features, pipeline/training, pipeline/devices.py, pipeline/memory.py, pipeline/parallel.py,
-      stages/workspace, pipeline/datasets, pipeline/settings, pipeline/storage, pipeline/errors.py, pipeline/team.py]
+      pipeline/evaluation, pipeline/features, pipeline/training, data/checks/base-code.json]
     outs:
       - reports: {cache: false}
 

@@ -1,4 +1,4 @@
-"""check: fingerprint the files that params.yaml names, which DVC would otherwise not watch.
+"""check: fingerprint the files that params.yaml names, which DVC would otherwise not watch, and the shared code.
 
 It runs first and every time, so a mistake in params.yaml stops `dvc repro` before any slow work.
 """
@@ -12,6 +12,7 @@ from pipeline.storage.digests import file_digest
 from pipeline.storage.formats import Format
 from stages.workspace.layout import Workspace
 from stages.workspace.plugins import plugin_digests
+from stages.workspace.shared_code import SHARED_CODE, shared_code_digests
 
 FINGERPRINT = Format("fingerprint", 1, "Run `dvc repro` to make it again.")
 # A file of word vectors runs to gigabytes. Beyond this size its length and date stand in for its content.
@@ -31,6 +32,8 @@ def check(workspace: Workspace) -> None:
             vectors[settings.embed.encoder] = fingerprint(folder, "embed.encoder")
     for name, files in (("weights", weights), ("vectors", vectors), ("plugins", plugin_digests(workspace))):
         FINGERPRINT.write_json(workspace.fingerprint(name), {"files": files})
+    for group in SHARED_CODE:
+        FINGERPRINT.write_json(workspace.fingerprint(f"{group}-code"), {"files": shared_code_digests(group)})
 
 
 def fingerprint(path: Path, key: str) -> list[str]:

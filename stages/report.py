@@ -29,7 +29,7 @@ def report(workspace: Workspace) -> None:
             f"{workspace.root / 'data/results'} holds no results. Run `dvc repro`, or `czsl-stage evaluate`."
         )
     with exclusively(workspace, "report"), atomic_folder(workspace.reports) as folder:
-        write_dvc_views(folder, write_report(folder, reports), reports)
+        write_dvc_views(folder, write_report(folder, reports, workspace.scratch / "plots.safetensors"), reports)
     log.info("The report is at %s", workspace.reports / "README.md")
 
 

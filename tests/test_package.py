@@ -13,6 +13,7 @@ from ruamel.yaml import YAML
 from toys import ROOT, make_photos, picture, read_table, shrink
 
 from stages.dispatch import DATASET_STAGES, RUN_STAGES
+from stages.workspace.shared_code import SHARED_CODE
 
 DVC_STAGES = YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]
 
@@ -42,7 +43,8 @@ def test_a_stages_dependencies_cover_its_imports(name):
         address = RUN_STAGES[verb][task] if verb in RUN_STAGES else DATASET_STAGES.get(verb, verb)
         files_reached(f"stages.{address.split(':')[0]}", reached)
     assert len(reached) > 5
-    listed = [ROOT / dependency for dependency in stage["deps"]]
+    groups = {f"data/checks/{group}-code.json": files for group, files in SHARED_CODE.items()}
+    listed = [ROOT / path for dependency in stage["deps"] for path in groups.get(dependency, [dependency])]
     assert {str(path) for path in reached if not any(map(path.is_relative_to, listed))} == set()
 
 
@@ -101,6 +103,9 @@ def test_the_wheel_runs_the_pipeline_outside_the_checkout(tmp_path, weights):
 
     picture("red", "box", 999).save(Path(table.parent / "images/000.png"))
     assert "1 of 216 images to extract" in dvc("repro", "extract")
+    with (work / "pipeline/errors.py").open("a") as shared:
+        shared.write("# edited\n")
+    assert stages_run(dvc("repro", "extract")) == {"extract"}
     refusal = dvc("exp", "run", "-S", "gamma3=0.9", fails=True)
     assert "gamma2 + gamma3" in refusal
     assert stages_run(refusal) == set()

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from toys import PATTERNS, ROOT, czsl, error_of, make_photos, read_table, run_stages, set_params
 
 from pipeline.training import bilevel, loop
@@ -114,6 +115,24 @@ def test_the_report_follows_params_and_refuses_another_gammas_results(finished):
     czsl("report")
     assert results()[["model", "seed"]].drop_duplicates().values.tolist() == [["sad-sp", 1]]
     assert set(results(variant="full")["gamma2"]) == {0.1}
+
+
+def test_a_report_draws_only_the_plots_whose_inputs_changed_and_equals_one_drawn_afresh(finished, monkeypatch):
+    def report():
+        drawn.clear()
+        czsl("report")
+        return {path.name: path.read_bytes() for path in Path("reports").rglob("*.png")}
+
+    drawn, save = set(), Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda own, path, **how: drawn.add(path.name) or save(own, path, **how))
+    set_params(finished, gamma2=0.05, gamma3=0.9)
+    for stage in ("evaluate", "ablate", "analyse"):
+        czsl(stage, "--dataset", "toy", "--task", "open-world")
+    kept = report()
+    assert drawn == {"seen-unseen.png", "confidence.png", "gallery-ff.png"}
+    (finished / ".scratch/plots.safetensors").write_bytes(b"cut")
+    assert report() == kept
+    assert drawn == set(kept)
 
 
 @pytest.mark.parametrize("stage", ["infer", "evaluate", "gamma-grid"])

@@ -15,7 +15,7 @@ class PrimitiveScores(NamedTuple, Generic[A]):
     attention: A | None = None
     disentangled: A | None = None
 
-    def at(self: "PrimitiveScores[np.ndarray]", index: Any) -> "PrimitiveScores[np.ndarray]":
+    def at(self: Any, index: Any) -> "PrimitiveScores[np.ndarray]":
         """Each part at that NumPy index."""
         return PrimitiveScores(self.plain[index], *(None if part is None else part[index] for part in self[1:]))
 

@@ -96,6 +96,6 @@ def _contenders(
 def _ratios(parts: PrimitiveScores[np.ndarray], classes: np.ndarray) -> np.ndarray:
     """The most that each class can score at any γ, in units of that image's given class. (images, classes)."""
     plain, largest = parts.plain.astype(np.float64), np.zeros(parts.plain.shape)
-    for term in (plain, plain * parts.attention, np.asarray(parts.disentangled, np.float64)):
+    for term in (plain, plain * np.asarray(parts.attention), np.asarray(parts.disentangled, np.float64)):
         np.fmax(largest, term / np.take_along_axis(term, classes[:, None], axis=1), out=largest)  # passes over 0 / 0
     return largest

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from pipeline.evaluation.results import RESULTS, RunResults
 from pipeline.reporting.table import Mean
@@ -59,6 +58,8 @@ def over_seeds(values: Sequence[float] | np.ndarray) -> Mean:
     count = len(values)
     if count == 1:
         return Mean(float(values[0]))
+    from scipy.special import stdtrit
+
     return Mean(float(np.mean(values)), float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(count)))
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pipeline.evaluation.space import OPEN_WORLD
 from pipeline.reporting import episodic_tables, open_world_tables
+from pipeline.reporting.album import Album
 from pipeline.reporting.analysis_tables import analysis_tables
 from pipeline.reporting.dataset_page import DatasetReport, dataset_page
 from pipeline.reporting.records import groups, means_by, results_csv, results_frame, seed_count, where
@@ -16,8 +17,8 @@ from pipeline.reporting.text import markdown
 PAPERS = {"sad-sp": "SAD-SP", "metacgl": "MetaCGL"}
 
 
-def write_report(folder: Path, reports: Sequence[DatasetReport]) -> pd.DataFrame:
-    """Fill an empty folder, and return the frame of results."""
+def write_report(folder: Path, reports: Sequence[DatasetReport], kept_plots: Path | None = None) -> pd.DataFrame:
+    """Fill an empty folder, and return the frame of results. `kept_plots` is a file that speeds the next report."""
     frame = results_frame(run for report in reports for run in (*report.open_world, *report.episodic))
     papers = {
         "sad-sp": open_world_tables.paper_tables(frame) | analysis_tables(frame, {x.name: x.findings for x in reports}),
@@ -30,9 +31,11 @@ def write_report(folder: Path, reports: Sequence[DatasetReport]) -> pd.DataFrame
             _write(folder / paper / f"{name}.csv", table.csv())
             _write_page(folder / paper / f"{name}.md", [table.section("#"), *remark])
     leads = {report.name: lead(where(frame, dataset=report.name)) for report in reports}
+    album = Album(kept_plots)
     for report in reports:
         own = folder / "datasets" / report.name
-        _write_page(own / "README.md", dataset_page(own, report, frame, papers, leads[report.name]))
+        _write_page(own / "README.md", dataset_page(own, album, report, frame, papers, leads[report.name]))
+    album.save()
     _write_page(folder / "README.md", _front_page(reports, leads, papers))
     return frame
 
