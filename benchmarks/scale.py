@@ -20,6 +20,7 @@ from stages.workspace.params import edited_params
 
 STATES, OBJECTS, LOOKS = 20, 30, 8
 MOST_GROWTH = 1.2
+FLAT = 1.1
 PARAMS = {
     "models": ["visprod-pp"],
     "episodic_models": [],
@@ -60,12 +61,14 @@ def run(folder: Path, *command: str | Path, under_dvc: bool = False) -> tuple[fl
     return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
 
-def measure(count: int) -> dict[str, tuple[float, float]]:
+def measure(count: int, add_only: bool) -> dict[str, tuple[float, float]]:
     with tempfile.TemporaryDirectory() as name:
         table, work = write_dataset(Path(name), count), Path(name) / "work"
         run(Path(name), "stages", "init", work)
         edited_params(work / "params.yaml", lambda params: params.update(merged(dict(params), PARAMS)))[1]()
         found = {"add": run(work, "stages", "add", "tiny", table)}
+        if add_only:
+            return found
         for stage in ("extract", "train", "infer", "evaluate"):
             found[stage] = run(work, "stages", stage, *DATASET, under_dvc=True)
         run(work, "dvc", "repro")
@@ -74,8 +77,9 @@ def measure(count: int) -> dict[str, tuple[float, float]]:
 
 @click.command(help=__doc__)
 @click.option("--images", nargs=2, type=int, default=(50_000, 500_000), show_default=True)
-def main(images: tuple[int, int]) -> None:
-    small, large = map(measure, images)
+@click.option("--add-only", is_flag=True, help="Stop after `add`, which needs 2 GB of disk.")
+def main(images: tuple[int, int], add_only: bool) -> None:
+    small, large = (measure(count, add_only) for count in images)
     click.echo(
         f"| Stage | {images[0]:,} images | {images[1]:,} | Growth | Peak memory |\n| --- | ---: | ---: | ---: | ---: |"
     )
@@ -86,6 +90,8 @@ def main(images: tuple[int, int]) -> None:
         )
     if steep := [stage for stage in small if large[stage][0] / small[stage][0] > MOST_GROWTH * images[1] / images[0]]:
         raise click.ClickException(f"These grow faster than the data: {'; '.join(steep)}.")
+    if not add_only and large["extract"][1] > FLAT * small["extract"][1]:
+        raise click.ClickException("Extraction's memory grows with the data.")
 
 
 if __name__ == "__main__":

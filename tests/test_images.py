@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,6 +10,7 @@ from toys import encoded
 
 from pipeline.datasets import images
 from pipeline.datasets.images import BadImageError, centre_crop, decode
+from pipeline.sources.inventory import THREADED_BYTES, take_inventory
 
 ORANGE, WHITE = (230, 120, 20), (255, 255, 255)
 PLAIN = Image.new("RGB", (40, 24), ORANGE)
@@ -79,3 +82,13 @@ def test_the_crop_is_torchvisions(width, height):
     image = NOISE.crop((0, 0, width, height))
     expected = np.asarray(CenterCrop(56)(Resize(64)(image)), int)
     assert np.abs(centre_crop(image, 64, 56) - expected).max() <= 2
+
+
+def test_the_inventory_covers_small_and_large_files_and_lists_problems_in_the_order_given(tmp_path):
+    contents = {"cut large": encoded(NOISE)[:-9000], "small": encoded(PLAIN), "empty": b"", "large": encoded(NOISE)}
+    assert len(contents["small"]) < THREADED_BYTES < len(contents["cut large"])
+    for name, content in contents.items():
+        (tmp_path / name).write_bytes(content)
+    found = take_inventory([str(tmp_path / name) for name in (*contents, "missing")], tmp_path / "memo.json")
+    assert found.hashes == {str(tmp_path / x): hashlib.sha256(contents[x]).hexdigest() for x in ("small", "large")}
+    assert list(found.problems) == [str(tmp_path / name) for name in ("cut large", "empty", "missing")]

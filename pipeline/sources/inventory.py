@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +15,8 @@ from pipeline.progress import progress_bar
 from pipeline.storage.formats import Format
 
 INVENTORY = Format("image inventory", 1, "It is made again.")
+# A smaller file is mostly Python's work, and threads would only queue for its lock.
+THREADED_BYTES = 1 << 14
 
 
 class Inventory(NamedTuple):
@@ -32,13 +35,16 @@ def take_inventory(paths: Iterable[str], memo: Path) -> Inventory:
     problems: dict[str, str] = {}
     if new := [path for path in stamps if path not in files]:
         with progress_bar("check images", len(new), "image") as bar:
-            for found in ordered_map(_inspect, batched(new, 32), usable_cores()):
+            small = map(_inspect, batched((path for path in new if _size(stamps[path]) < THREADED_BYTES), 32))
+            large = batched((path for path in new if _size(stamps[path]) >= THREADED_BYTES), 32)
+            for found in itertools.chain(small, ordered_map(_inspect, large, usable_cores())):
                 files |= {path: [stamps[path], content_hash] for path, content_hash in found.hashes.items()}
                 problems |= found.problems
                 bar.update(len(found.hashes) + len(found.problems))
     if files != known:
         INVENTORY.write_json(memo, {"files": files})
-    return Inventory({path: content_hash for path, (_, content_hash) in files.items()}, problems)
+    in_order = {path: problems[path] for path in new if path in problems}
+    return Inventory({path: content_hash for path, (_, content_hash) in files.items()}, in_order)
 
 
 def _stamp(path: str) -> str:
@@ -48,6 +54,10 @@ def _stamp(path: str) -> str:
     except (OSError, ValueError):
         return ""
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
+
+
+def _size(stamp: str) -> int:
+    return int(stamp.partition(" ")[0] or 0)
 
 
 def _inspect(paths: list[str]) -> Inventory:
