@@ -1,4 +1,5 @@
 import hashlib
+import os
 
 import numpy as np
 import pytest
@@ -92,3 +93,11 @@ def test_the_inventory_covers_small_and_large_files_and_lists_problems_in_the_or
     found = take_inventory([str(tmp_path / name) for name in (*contents, "missing")], tmp_path / "memo.json")
     assert found.hashes == {str(tmp_path / x): hashlib.sha256(contents[x]).hexdigest() for x in ("small", "large")}
     assert list(found.problems) == [str(tmp_path / name) for name in ("cut large", "empty", "missing")]
+
+
+def test_the_inventory_names_what_is_no_file_and_does_not_wait_for_it(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "loop").symlink_to("loop")
+    found = take_inventory([str(tmp_path / name) for name in ("pipe", "folder", "loop", "nul\0")], tmp_path / "memo")
+    assert list(found.problems.values()) == ["not a file", "not a file", "missing", "missing"]

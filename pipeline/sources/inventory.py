@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import io
 import itertools
 import os
 from collections.abc import Iterable
@@ -35,9 +36,10 @@ def take_inventory(paths: Iterable[str], memo: Path) -> Inventory:
     problems: dict[str, str] = {}
     if new := [path for path in stamps if path not in files]:
         with progress_bar("check images", len(new), "image") as bar:
-            small = map(_inspect, batched((path for path in new if _size(stamps[path]) < THREADED_BYTES), 32))
+            small = batched((path for path in new if _size(stamps[path]) < THREADED_BYTES), 256)
             large = batched((path for path in new if _size(stamps[path]) >= THREADED_BYTES), 32)
-            for found in itertools.chain(small, ordered_map(_inspect, large, usable_cores())):
+            in_turn = (_inspect(_read_ahead(batch, stamps)) for batch in small)
+            for found in itertools.chain(in_turn, ordered_map(_inspect, large, usable_cores())):
                 files |= {path: [stamps[path], content_hash] for path, content_hash in found.hashes.items()}
                 problems |= found.problems
                 bar.update(len(found.hashes) + len(found.problems))
@@ -58,6 +60,16 @@ def _stamp(path: str) -> str:
 
 def _size(stamp: str) -> int:
     return int(stamp.partition(" ")[0] or 0)
+
+
+def _read_ahead(paths: list[str], stamps: dict[str, str]) -> list[str]:
+    """Ask for them all at once, since one thread would wait for the disk at each. Pipes and devices have no size."""
+    if hasattr(os, "posix_fadvise"):
+        for path in paths:
+            if _size(stamps[path]):
+                with contextlib.suppress(OSError), io.FileIO(path) as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
+    return paths
 
 
 def _inspect(paths: list[str]) -> Inventory:
