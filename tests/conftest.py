@@ -9,6 +9,8 @@ os.environ["DVC_NO_ANALYTICS"] = "1"
 
 import logging
 import shutil
+import tarfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -70,6 +72,19 @@ def _finished(tmp_path_factory, weights, photos):
 def finished(_finished, tmp_path, monkeypatch):
     """A copy of a workspace in which every stage has run on the toy photos, as the current folder."""
     root = shutil.copytree(_finished, tmp_path / "work", symlinks=True)
+    monkeypatch.chdir(root)
+    return root
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """A workspace as the last release left it, linked to this installation, as the current folder."""
+    with tarfile.open(toys.RELEASED / "stored.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    root = tmp_path / "workspace"
+    for name in ("pipeline", "stages"):
+        (root / name).symlink_to(toys.ROOT / name)
+    (root / "bin/czsl-stage").symlink_to(Path(sys.executable).with_name("czsl-stage"))
     monkeypatch.chdir(root)
     return root
 

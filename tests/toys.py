@@ -15,6 +15,8 @@ from pipeline.settings.params import merged
 from stages.cli import main
 
 ROOT = Path(__file__).parent.parent
+RELEASED = ROOT / "tests/released"
+STAGES = ("extract", "embed", "train", "infer", "evaluate", "ablate", "gamma-grid", "analyse")
 COLOURS = {
     "red": (220, 30, 30),
     "green": (30, 200, 30),
@@ -63,9 +65,9 @@ def error_of(*arguments):
     return czsl(*arguments, fails=True).stderr.partition("Error: ")[2]
 
 
-def run_stages(*datasets):
+def run_stages(*datasets, first="extract"):
     for dataset in datasets:
-        for stage in ("extract", "embed", "train", "infer", "evaluate", "ablate", "gamma-grid", "analyse"):
+        for stage in STAGES[STAGES.index(first) :]:
             czsl(stage, "--dataset", dataset)
     czsl("report")
 

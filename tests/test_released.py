@@ -1,0 +1,67 @@
+"""The two promises: what users stored with the last release still opens, and what they wrote against it still runs."""
+
+import importlib
+import json
+import shutil
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from toys import RELEASED, czsl, error_of, read_table, run_stages, set_params
+
+TAGS = json.loads((RELEASED / "tags.json").read_text())
+NAMES = json.loads((RELEASED / "names.json").read_text())
+PHOTOS = [f"photos/images/{number:03}.png" for number in range(0, 144, 11)]
+
+
+@pytest.mark.parametrize("command", TAGS)
+def test_released_checkpoints_and_exports_give_the_same_tags(released, command):
+    expected, tags = read_table(TAGS[command]), read_table(czsl(*command.split(), "--top-k", 2, *PHOTOS).stdout)
+    assert tags.drop(columns="score").equals(expected.drop(columns="score"))
+    np.testing.assert_allclose(tags["score"], expected["score"], atol=1e-3)
+
+
+def test_the_same_photos_and_params_give_the_released_features_and_the_golden_results(released):
+    def features():
+        with h5py.File("data/features/toy.h5") as file:
+            return np.hstack(
+                [file[f"{pooling}{stage}"] for pooling in ("", "focus/") for stage in ("stem", "features")]
+            )
+
+    stored = features()
+    shutil.move("data/features/toy.h5", "stored.h5")
+    shutil.rmtree("data")
+    czsl("extract", "--dataset", "toy")
+    np.testing.assert_allclose(features(), stored, atol=1e-4)
+    # Training magnifies rounding, so it starts from the very features that gave the golden results.
+    shutil.move("stored.h5", "data/features/toy.h5")
+    set_params(released, models=["all"], episodic_models=["all"])
+    run_stages("toy", first="embed")
+    results, golden = read_table(Path("reports/results.csv")), read_table(RELEASED / "results.csv")
+    keys = [column for column in golden if column not in ("value", "ci95")]
+    assert list(results) == list(golden)
+    both = golden.merge(results, "outer", keys)
+    moved = both[~np.isclose(both["value_x"], both["value_y"], atol=0.05)]
+    assert moved.empty, moved.to_string()
+
+
+def test_a_program_written_against_the_release_prints_what_it_did(released):
+    done = subprocess.run([sys.executable, RELEASED / "program.py"], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout) == json.loads((RELEASED / "program.json").read_text())
+
+
+def test_a_cache_of_format_1_serves_the_models_that_it_has_arrays_for(released):
+    shutil.copy("../format-1.h5", "data/features/toy.h5")
+    assert "kept epoch" in czsl("train", "--dataset", "toy", "--model", "sad-sp").stderr
+    assert "made without 'stem'" in error_of("train", "--dataset", "toy", "--model", "facet")
+
+
+def test_every_released_module_class_and_function_can_be_imported():
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        for module, names in NAMES.items():
+            assert all(callable(getattr(importlib.import_module(module), name)) for name in names.split())
