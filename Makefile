@@ -5,6 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: run test lint
 
 run: $(INSTALLED)
+	$(BIN)/czsl-stage check
 	$(BIN)/dvc repro
 	@echo "The report is at $(CURDIR)/reports/README.md"
 

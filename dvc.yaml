@@ -1,43 +1,33 @@
-# check → download → extract, embed → train → infer → evaluate, ablate, gamma-grid, analyse → report
+# download → extract, embed → train → infer → evaluate, ablate, gamma-grid, analyse → report
 #
-# `pipeline`, `stages` and `bin/czsl-stage` are the code itself in a checkout, and links to it in a workspace.
-# data/checks/*-code.json are fingerprints of the code that most stages share: stages/workspace/shared_code.py.
-# A slow stage that runs again for something that it does not use finds its result in .scratch, and ends at once.
+# A stage depends on data and on its stamp, which holds the params, the photos and labels, and the code that it uses.
+# `download` writes the stamps. A model that reads label vectors has those of `embed` in its own.
 stages:
-  check:
-    cmd: bin/czsl-stage check
-    always_changed: true
-    outs:
-      - data/checks: {cache: false}
-
-  # It always runs, to notice changed images and labels. Unchanged files are not read again.
+  # It always runs, to notice what has changed. Unchanged photos are not read again.
   download:
     matrix: &datasets
       dataset: ${datasets}
     cmd: bin/czsl-stage download --dataset ${item.dataset}
     always_changed: true
     outs:
-      - data/raw/${item.dataset}/manifest.csv: {cache: false}
-      - data/raw/${item.dataset}/imageless_pairs.json: {cache: false}
-      - data/results/${item.dataset}/audit.json: {cache: false}
+      - data/raw/${item.dataset}/manifest.csv
+      - data/raw/${item.dataset}/imageless_pairs.json
+      - data/results/${item.dataset}/audit.json
+      - data/stamps/${item.dataset}: {cache: false, persist: true}
 
   extract:
     matrix: *datasets
     cmd: bin/czsl-stage extract --dataset ${item.dataset}
-    params: [extract, overrides]
-    deps: [
-      "data/raw/${item.dataset}/manifest.csv", data/checks/weights.json,
-      stages/extract.py, pipeline/features, data/checks/base-code.json]
+    deps:
+      - data/stamps/${item.dataset}/extract.json
     outs:
       - data/features/${item.dataset}.h5
 
   embed:
     matrix: *datasets
     cmd: bin/czsl-stage embed --dataset ${item.dataset}
-    params: [embed, models, episodic_models, overrides]
-    deps: [
-      "data/raw/${item.dataset}/manifest.csv", data/checks/vectors.json,
-      stages/embed.py, stages/check.py, pipeline/labels, pipeline/features, data/checks/base-code.json]
+    deps:
+      - data/stamps/${item.dataset}/embed.json
     outs:
       - data/features/${item.dataset}.labels.safetensors
 
@@ -48,61 +38,57 @@ stages:
       mode: ${modes}
       seed: ${seeds}
     cmd: bin/czsl-stage train --dataset ${item.dataset} --task open-world --model ${item.model} --mode ${item.mode} --seed ${item.seed}
-    params: [train, end_to_end, overrides]
-    deps: [
-      "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
-      "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors", data/checks/plugins.json,
-      stages/train.py, pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
+    deps:
+      - data/stamps/${item.dataset}/train/${item.model}-${item.mode}-seed${item.seed}.json
+      - data/features/${item.dataset}.h5
     outs:
       - data/models/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}
 
   infer:
     matrix: *runs
     cmd: bin/czsl-stage infer --dataset ${item.dataset} --task open-world --model ${item.model} --mode ${item.mode} --seed ${item.seed}
-    deps: [
-      "data/models/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}",
-      "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
-      "data/features/${item.dataset}.h5", data/checks/plugins.json,
-      stages/infer.py, pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
+    deps:
+      - data/stamps/${item.dataset}/infer/${item.model}-${item.mode}-seed${item.seed}.json
+      - data/features/${item.dataset}.h5
+      - data/models/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}
     outs:
       - data/scores/${item.dataset}/open-world/${item.model}-${item.mode}-seed${item.seed}
 
   evaluate:
     matrix: *datasets
     cmd: bin/czsl-stage evaluate --dataset ${item.dataset} --task open-world
-    params: &gamma_params [gamma2, gamma3, models, modes, seeds, overrides]
-    deps: &scores [
-      "data/scores/${item.dataset}/open-world",
-      "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
-      stages/evaluate.py, pipeline/evaluation, pipeline/features, pipeline/training, data/checks/base-code.json]
+    deps:
+      - data/stamps/${item.dataset}/evaluate
+      - data/scores/${item.dataset}/open-world
     outs:
       - data/results/${item.dataset}/open-world/evaluate
 
   ablate:
     matrix: *datasets
     cmd: bin/czsl-stage ablate --dataset ${item.dataset} --task open-world
-    params: *gamma_params
-    deps: *scores
+    deps:
+      - data/stamps/${item.dataset}/ablate
+      - data/scores/${item.dataset}/open-world
     outs:
       - data/results/${item.dataset}/open-world/ablate
 
   gamma-grid:
     matrix: *datasets
     cmd: bin/czsl-stage gamma-grid --dataset ${item.dataset}
-    params: [gamma_grid, models, modes, seeds, overrides]
-    deps: *scores
+    deps:
+      - data/stamps/${item.dataset}/gamma-grid
+      - data/scores/${item.dataset}/open-world
     outs:
       - data/results/${item.dataset}/open-world/gamma-grid
 
   analyse:
     matrix: *datasets
     cmd: bin/czsl-stage analyse --dataset ${item.dataset}
-    params: *gamma_params
-    deps: [
-      "data/scores/${item.dataset}/open-world", "data/features/${item.dataset}.h5",
-      "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
-      stages/analyse.py, stages/evaluate.py, pipeline/analysis,
-      pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
+    deps:
+      - data/stamps/${item.dataset}/analyse
+      - data/features/${item.dataset}.h5
+      - data/models/${item.dataset}/open-world
+      - data/scores/${item.dataset}/open-world
     outs:
       - data/results/${item.dataset}/open-world/analyse
 
@@ -113,12 +99,9 @@ stages:
       mode: ${modes}
       seed: ${seeds}
     cmd: bin/czsl-stage train --dataset ${item.dataset} --task episodic --model ${item.model} --mode ${item.mode} --seed ${item.seed}
-    params: &episodic_params [episodes, train_episodic, end_to_end, overrides]
-    deps: &episodic_inputs [
-      "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
-      "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors",
-      stages/train_episodic.py, stages/evaluate_episodic.py,
-      pipeline/episodes, pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
+    deps:
+      - data/stamps/${item.dataset}/train-episodic/${item.model}-${item.mode}-seed${item.seed}.json
+      - data/features/${item.dataset}.h5
     outs:
       - data/models/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}
 
@@ -127,13 +110,11 @@ stages:
     cmd:
       - bin/czsl-stage infer --dataset ${item.dataset} --task episodic --model ${item.model} --mode ${item.mode} --seed ${item.seed}
       - bin/czsl-stage evaluate --dataset ${item.dataset} --task episodic --model ${item.model} --mode ${item.mode} --seed ${item.seed}
-    params: [episodes, overrides]
-    deps: [
-      "data/models/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}",
-      "data/raw/${item.dataset}/manifest.csv", "data/raw/${item.dataset}/imageless_pairs.json",
-      "data/features/${item.dataset}.h5", "data/features/${item.dataset}.labels.safetensors",
-      stages/train_episodic.py, stages/evaluate_episodic.py,
-      pipeline/episodes, pipeline/models, pipeline/training, pipeline/evaluation, data/checks/feeding-code.json, data/checks/base-code.json]
+    deps:
+      - data/stamps/${item.dataset}/infer-episodic/${item.model}-${item.mode}-seed${item.seed}.json
+      - data/stamps/${item.dataset}/evaluate-episodic/${item.model}-${item.mode}-seed${item.seed}.json
+      - data/features/${item.dataset}.h5
+      - data/models/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}
     outs:
       - data/scores/${item.dataset}/episodic/${item.model}-${item.mode}-seed${item.seed}
       - data/results/${item.dataset}/episodic/evaluate/${item.model}-${item.mode}-seed${item.seed}.json
@@ -141,20 +122,20 @@ stages:
   ablate-episodic:
     matrix: *episodic_runs
     cmd: bin/czsl-stage ablate --dataset ${item.dataset} --task episodic --model ${item.model} --mode ${item.mode} --seed ${item.seed}
-    params: *episodic_params
-    deps: *episodic_inputs
+    deps:
+      - data/stamps/${item.dataset}/ablate-episodic/${item.model}-${item.mode}-seed${item.seed}.json
+      - data/features/${item.dataset}.h5
     outs:
       - data/results/${item.dataset}/episodic/ablate/${item.model}-${item.mode}-seed${item.seed}.json
 
+  # The folder persists, so that DVC deletes no file of yours in it.
   report:
     cmd: bin/czsl-stage report
-    params: [datasets, models, episodic_models, modes, seeds, gamma2, gamma3, overrides]
-    deps: [
-      data/results,
-      stages/report.py, stages/dvc_views.py, pipeline/reporting, pipeline/analysis, pipeline/sources, pipeline/episodes,
-      pipeline/evaluation, pipeline/features, pipeline/training, data/checks/base-code.json]
+    deps:
+      - data/stamps
+      - data/results
     outs:
-      - reports: {cache: false}
+      - reports: {cache: false, persist: true}
 
 metrics:
   - reports/metrics.json

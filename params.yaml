@@ -121,6 +121,7 @@ train_episodic:
   learning_rate: 3.0e-4
   weight_decay: 0.0
   cosine_decay: false
+  max_gradient_norm: 5.0
   inner_step: 0.2
   second_order: true
   fit_steps: 30  # a baseline without MAML takes this many Adam steps on the support set

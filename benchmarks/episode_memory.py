@@ -8,10 +8,10 @@ from episodes import made_up_data
 from measuring import peak_megabytes
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from pipeline.models.episodic import EpisodicProblem
+from pipeline.models.few_shot import EpisodicProblem
 from pipeline.models.metacgl import MetaCgl
-from pipeline.settings.episodic import MetaCglOptions, MetaSchedule
-from pipeline.training.bilevel import meta_train
+from pipeline.settings.episodic import MetaCglOptions, EpisodicConfig
+from pipeline.training.episodic_loop import meta_train
 
 ALLOWED_GROWTH = 1.05
 
@@ -28,7 +28,7 @@ def main(episodes: int, shots: int) -> None:
 
     register_optimizer_step_post_hook(note_memory)
     model, start = MetaCgl(EpisodicProblem(512, 384), MetaCglOptions()), time.perf_counter()
-    meta_train(model, made_up_data(), shots, MetaSchedule(episodes=episodes), seed=0)
+    meta_train(model, made_up_data(), shots, EpisodicConfig(episodes=episodes), seed=0)
     for count, peak in peaks.items():
         click.echo(f"peak memory after {count:,} episodes: {peak:.0f} MB")
     click.echo(f"{episodes / (time.perf_counter() - start):.1f} episodes/s")

@@ -13,16 +13,16 @@ from torch.nn.functional import cross_entropy, layer_norm, linear, normalize
 from pipeline.datasets.manifest import Manifest, Row
 from pipeline.devices import tune_for_training
 from pipeline.episodes.sampler import EpisodeSampler
-from pipeline.models.base import Vocabulary
-from pipeline.models.episodic import EpisodicProblem, Parameters
+from pipeline.models.base import LabelEmbeddings
+from pipeline.models.few_shot import EpisodicProblem, Parameters
 from pipeline.models.metacgl import MetaCgl
-from pipeline.settings.episodic import EpisodeSettings, MetaCglOptions, MetaSchedule
-from pipeline.training.bilevel import MAX_GRADIENT_NORM, EpisodicData, make_optimiser, train_episode
+from pipeline.settings.episodic import EpisodeSettings, MetaCglOptions, EpisodicConfig
+from pipeline.training.episodic_loop import MAX_GRADIENT_NORM, EpisodicData, make_optimiser, train_episode
 from pipeline.training.mixup import Mix
 from pipeline.training.sources import CachedSource
 
 ROUNDS, EPISODES, COMPARED, SHOTS, WAYS = 15, 30, 10, 5, 5
-OPTIONS, SCHEDULE = MetaCglOptions(), MetaSchedule()
+OPTIONS, SCHEDULE = MetaCglOptions(), EpisodicConfig()
 # Trains on the episode of that number, and gives its loss.
 Way = Callable[[int], float]
 
@@ -33,7 +33,7 @@ def made_up_data() -> EpisodicData:
     rows = [Row("", f"{state}", f"{name}", "", "train") for state, name in pairs for _ in range(30)]
     sampler = EpisodeSampler(Manifest(rows, Path()), "train", settings)
     source = CachedSource(generator.random((len(rows), 512), np.float32), torch.device("cpu"))
-    labels = Vocabulary(*(torch.randn(count, 384) / 384**0.5 for count in (18, 36)))
+    labels = LabelEmbeddings(*(torch.randn(count, 384) / 384**0.5 for count in (18, 36)))
     return EpisodicData(source, labels, {"train": sampler, "val": sampler}, settings)
 
 
@@ -46,9 +46,9 @@ def adjacency() -> Tensor:
     return scale[:, None] * matrix * scale
 
 
-def plain_logits(weights: Parameters, features: Tensor, vocabulary: Vocabulary, graph: Tensor) -> Tensor:
+def plain_logits(weights: Parameters, features: Tensor, labels: LabelEmbeddings, graph: Tensor) -> Tensor:
     """The paper's equations as they stand: a map for each primitive, and an embedding for each image and pair."""
-    states, objects = (OPTIONS.label_scale * (x - x.mean(0)) for x in vocabulary)
+    states, objects = (OPTIONS.label_scale * (x - x.mean(0)) for x in labels)
     nodes = torch.cat([states, objects, ((states[:, None] + objects) / 2).flatten(0, 1)])
     nodes = linear(graph @ nodes, weights["graph.first.weight"], weights["graph.first.bias"]).relu()
     nodes = linear(graph @ nodes, weights["graph.second.weight"], weights["graph.second.bias"])
@@ -70,14 +70,14 @@ def plain_way(model: MetaCgl, data: EpisodicData, generator: np.random.Generator
 
     def train(number: int) -> float:
         episode = data.samplers["train"].episode(SHOTS, 0, number)
-        support, queries, vocabulary = data.load(episode, int(generator.integers(2**62)))
+        support, queries, labels = data.load(episode, int(generator.integers(2**62)))
         mix = Mix.draw(len(queries.targets), OPTIONS.mixup_alpha, generator, data.source.device)
         known, asked = (layer_norm(x, (512,)) for x in (support.features, mix.apply(queries.features)))
         known, asked = known - known.mean(0), asked - known.mean(0)
-        inner = cross_entropy(plain_logits(weights, known, vocabulary, graph), support.targets)
+        inner = cross_entropy(plain_logits(weights, known, labels, graph), support.targets)
         gradients = torch.autograd.grad(inner, list(weights.values()), create_graph=True)
         adapted = {name: weights[name] - SCHEDULE.inner_step * x for name, x in zip(weights, gradients, strict=True)}
-        loss = cross_entropy(plain_logits(adapted, asked, vocabulary, graph), mix.labels(queries.targets, WAYS, WAYS))
+        loss = cross_entropy(plain_logits(adapted, asked, labels, graph), mix.labels(queries.targets, WAYS, WAYS))
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights.values(), MAX_GRADIENT_NORM)

@@ -9,7 +9,7 @@ from measuring import Comparison, Timed, alone, timed
 import czsl
 from pipeline.evaluation.blend import PAPER_BLEND, PrimitiveScores, revised_probability
 from pipeline.evaluation.scores import EVALUATED_SPLITS, ProductScores
-from pipeline.evaluation.study import Study
+from pipeline.evaluation.evaluator import Evaluator
 from pipeline.settings.params import GridSettings
 
 STANDARD = ("S", "U", "HM", "AUC")
@@ -18,7 +18,7 @@ GAMMA = (0.25, 0.05)
 TOLERANCE = 0.11
 
 
-def made_up_study() -> Study:
+def made_up_evaluator() -> Evaluator:
     """SAD-SP's three parts, right about as often as a trained model's."""
     manifest, generator, scores = manifest_of(*CGQA), np.random.default_rng(0), {}
     for split in EVALUATED_SPLITS:
@@ -26,17 +26,17 @@ def made_up_study() -> Study:
         for labels, classes in zip(np.divmod(manifest.pairs[manifest.indices(split)], CGQA[1]), CGQA, strict=False):
             shared, first, second, attention = generator.standard_normal((4, len(labels), classes), np.float32)
             shared[np.arange(len(labels)), labels] += 3
-            plain, disentangled = (np.exp(2 * shared + own / 2) for own in (first, second))
+            plain, disentangled = (np.exp(2 * shared + noise / 2) for noise in (first, second))
             plain, disentangled = (x / x.sum(axis=1, keepdims=True) for x in (plain, disentangled))
             parts.append(PrimitiveScores(plain, 1 / (1 + np.exp(-attention)), disentangled))
         scores[split] = ProductScores(*parts[:2])  # type: ignore[arg-type]
-    return Study(manifest, scores)  # type: ignore[arg-type]
+    return Evaluator(manifest, scores)  # type: ignore[arg-type]
 
 
 def test_split() -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """State scores, object scores, true pairs and seen pairs."""
-    study = made_up_study()
-    manifest, scores = study.manifest, study.scores["test"]
+    evaluator = made_up_evaluator()
+    manifest, scores = evaluator.manifest, evaluator.scores["test"]
     assert isinstance(scores, ProductScores)
     states, objects = (revised_probability(x, PAPER_BLEND.state).astype("f4") for x in (scores.state, scores.object))
     return states, objects, manifest.pairs[manifest.indices("test")], manifest.pairs_of("train")
@@ -55,14 +55,14 @@ def plain_way() -> Timed:
             yield (states[rows, :, None] * objects[rows, None]).flatten(1), truth[rows]
 
     def work() -> list[float]:
-        found = []
-        for scores, own in batches():
-            gaps = scores[:, seen].amax(1) - scores.gather(1, own[:, None])[:, 0] - 1e-4
-            found.append(gaps[(scores * unseen).argmax(1) == own])
-        turning = torch.cat(found).sort().values
+        hit_gaps = []
+        for scores, pairs in batches():
+            gaps = scores[:, seen].amax(1) - scores.gather(1, pairs[:, None])[:, 0] - 1e-4
+            hit_gaps.append(gaps[(scores * unseen).argmax(1) == pairs])
+        turning = torch.cat(hit_gaps).sort().values
         biases = [*turning[:: max(len(turning) // 20, 1)].tolist(), 2.0]
         hits = [
-            torch.stack([(scores + bias * unseen).argmax(1) == own for bias in biases]) for scores, own in batches()
+            torch.stack([(scores + bias * unseen).argmax(1) == pairs for bias in biases]) for scores, pairs in batches()
         ]
         right = torch.cat(hits, dim=1).double().numpy()
         s, u = right[:, ~shows_unseen].mean(1), right[:, shows_unseen].mean(1)
@@ -82,12 +82,12 @@ def our_way() -> Timed:
 
 def our_grid() -> Timed:
     """On both val and test, as the stages do it."""
-    study = made_up_study()
-    found = timed(lambda: [*study.grid_figures(GridSettings().cells()), *study.ablation_figures(GAMMA)])
+    evaluator = made_up_evaluator()
+    timing = timed(lambda: [*evaluator.grid_metrics(GridSettings().cells()), *evaluator.ablation_metrics(GAMMA)])
     cell = {
-        x.metric: x.value for x in found.answer if (x.variant, x.split, x.gamma2, x.gamma3) == ("grid", "test", *GAMMA)
+        x.metric: x.value for x in timing.answer if (x.variant, x.split, x.gamma2, x.gamma3) == ("grid", "test", *GAMMA)
     }
-    return found._replace(answer=[cell[name] for name in STANDARD])
+    return timing._replace(answer=[cell[name] for name in STANDARD])
 
 
 def compare() -> Iterator[Comparison]:

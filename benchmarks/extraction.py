@@ -28,8 +28,8 @@ def plain_way(paths: list[Path]) -> Timed:
     from safetensors.torch import load_file
     from torchvision import models, transforms
 
-    from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD
-    from pipeline.features.weights import find_weights
+    from pipeline.encoders.base import IMAGENET_MEAN, IMAGENET_STD
+    from pipeline.encoders.weights import find_weights
 
     network = models.resnet18().eval()
     network.load_state_dict(load_file(find_weights(ExtractSettings().backbone, Path()).path))
@@ -50,29 +50,29 @@ def our_way(paths: list[Path], fast: bool) -> Timed:
     import torch
 
     from pipeline.datasets.manifest import Manifest, Row
-    from pipeline.features.architectures import build_backbone
+    from pipeline.encoders.registry import build_backbone
     from pipeline.features.cache import open_cache
-    from pipeline.features.encoder import Encoder
+    from pipeline.features.extractor import FeatureExtractor
     from pipeline.features.extraction import extract_features
-    from pipeline.features.recipe import Recipe
+    from pipeline.features.spec import FeatureSpec
     from pipeline.features.runtimes import fastest_precision
-    from pipeline.features.weights import find_weights
+    from pipeline.encoders.weights import find_weights
     from pipeline.storage.digests import file_digest
 
     settings, cpu = ExtractSettings(fast=fast), torch.device("cpu")
     weights = find_weights(settings.backbone, Path())
-    recipe = Recipe("resnet18", weights.name, weights.sha256, *settings.sides)
-    recipe = replace(recipe, precision=fastest_precision("resnet18", cpu), reduced_decoding=True) if fast else recipe
+    spec = FeatureSpec("resnet18", weights.name, weights.sha256, *settings.sides)
+    spec = replace(spec, precision=fastest_precision("resnet18", cpu), reduced_decoding=True) if fast else spec
     manifest = Manifest([Row(str(path.absolute()), "", "", sha256=file_digest(path)) for path in paths], Path())
-    flop = flop_of(lambda: build_backbone(recipe)(torch.zeros(1, recipe.crop, recipe.crop, 3)))
+    flop = flop_of(lambda: build_backbone(spec)(torch.zeros(1, spec.crop, spec.crop, 3)))
     with tempfile.TemporaryDirectory() as folder:
         cache = Path(folder) / "benchmark.h5"
 
-        def make_encoder() -> Encoder:
-            return Encoder(build_backbone(recipe, weights.path), recipe, cpu)
+        def make_encoder() -> FeatureExtractor:
+            return FeatureExtractor(build_backbone(spec, weights.path), spec, cpu)
 
-        found = timed(lambda: extract_features(manifest, recipe, make_encoder, Path(folder), cache), len(paths), flop)
-        return found._replace(answer=open_cache(cache, manifest).read())
+        timing = timed(lambda: extract_features(manifest, spec, make_encoder, Path(folder), cache), len(paths), flop)
+        return timing._replace(answer=open_cache(cache, manifest).read())
 
 
 def large_jpegs(sources: list[Path], folder: Path, count: int) -> list[Path]:
@@ -100,8 +100,8 @@ def compare(photos: Path) -> Iterator[Comparison]:
         cases = (("", small, PLAIN_BATCH, 3), (", 2-megapixel JPEGs", large, PLAIN_BATCH // 2, 1))
         for kind, paths, count, rounds in cases:
             ways = (partial(repeated, our_way, paths[: count * MORE[fast]], fast) for fast in MORE)
-            plain, *found = in_turns(rounds, partial(repeated, plain_way, paths[:count]), *ways)
-            for fast, ours in zip(MORE, found, strict=True):
+            plain, *timings = in_turns(rounds, partial(repeated, plain_way, paths[:count]), *ways)
+            for fast, ours in zip(MORE, timings, strict=True):
                 first, second = (
                     x / np.linalg.norm(x, axis=1, keepdims=True) for x in (plain.answer, ours.answer[:count])
                 )

@@ -51,13 +51,13 @@ def in_turns(rounds: int, *ways: Callable[[], Iterator[Timed]]) -> list[Timed]:
     """
     with contextlib.ExitStack() as stack:
         pools = [stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))) for _ in ways]
-        found = [
+        turns = [
             [pool.submit(_with_memory, _next_round, way).result() for pool, way in zip(pools, ways, strict=True)]
             for _ in range(rounds)
         ]
     return [
-        own[0]._replace(seconds=statistics.median(x.seconds for x in own), megabytes=own[-1].megabytes)
-        for own in zip(*found, strict=True)
+        timings[0]._replace(seconds=statistics.median(x.seconds for x in timings), megabytes=timings[-1].megabytes)
+        for timings in zip(*turns, strict=True)
     ]
 
 

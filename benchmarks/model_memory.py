@@ -10,7 +10,7 @@ from made_up import CGQA, features_of, manifest_of
 from measuring import Timed, alone, timed
 
 from pipeline.settings.params import Params
-from pipeline.settings.registry import MODELS
+from pipeline.models.registry import MODELS
 
 LIMIT_MEGABYTES = 4000
 KEPT_IMAGES = {"train": 512, "val": 128, "test": 0}
@@ -20,31 +20,31 @@ def train_and_score(name: str) -> Timed:
     import torch
 
     from pipeline.devices import tune_for_training
-    from pipeline.features.recipe import Recipe
-    from pipeline.models.base import Problem, Vocabulary
+    from pipeline.features.spec import FeatureSpec
+    from pipeline.models.base import Problem, LabelEmbeddings
     from pipeline.training.inference import score_split
     from pipeline.training.loop import make_optimisers, train_epoch
     from pipeline.training.sources import CachedSource, passes_over
 
     tune_for_training()
     entry, manifest = MODELS[name], manifest_of(*CGQA)
-    widths, (schedule, options) = (
-        Recipe("resnet18", "", "", 0, 0).widths_of(entry.stages),
+    widths, (config, options) = (
+        FeatureSpec("resnet18", "", "", 0, 0).widths_of(entry.stages),
         Params().open_world(name, entry),
     )
-    labels = Vocabulary(*(torch.nn.functional.normalize(torch.randn(count, 384)) for count in CGQA[:2]))
+    labels = LabelEmbeddings(*(torch.nn.functional.normalize(torch.randn(count, 384)) for count in CGQA[:2]))
     problem = Problem(*CGQA[:2], sum(widths), torch.tensor(manifest.pairs_of("train")), labels, widths)
     model, source = (
         entry.load()(problem, options),
         CachedSource(features_of(manifest, sum(widths)), torch.device("cpu")),
     )
-    kept = {at for split, count in KEPT_IMAGES.items() for at in manifest.indices(split)[:count].tolist()}
+    kept = {index for split, count in KEPT_IMAGES.items() for index in manifest.indices(split)[:count].tolist()}
     few = replace(
-        manifest, rows=[row if at in kept else row._replace(split="") for at, row in enumerate(manifest.rows)]
+        manifest, rows=[row if index in kept else row._replace(split="") for index, row in enumerate(manifest.rows)]
     )
     with torch.no_grad():
         model.prepare(passes_over(source, few, few.indices("train")))
-    trained = timed(lambda: train_epoch(model, make_optimisers(model, schedule), source, few, schedule, 0, 20), 2)
+    trained = timed(lambda: train_epoch(model, make_optimisers(model, config), source, few, config, 0, 20), 2)
     return trained._replace(answer=timed(lambda: score_split(model, source, few, "val"), KEPT_IMAGES["val"]).seconds)
 
 
@@ -53,9 +53,9 @@ def main() -> None:
     click.echo("| Model | Peak memory | A batch of 256 | Scoring an image |\n| --- | ---: | ---: | ---: |")
     peaks = []
     for name, entry in MODELS.items():
-        peaks.append((found := alone(train_and_score, name)).megabytes)
+        peaks.append((timing := alone(train_and_score, name)).megabytes)
         click.echo(
-            f"| {entry.title} | {found.megabytes:,.0f} MB | {found.seconds:.2f} s | {1000 * found.answer:.1f} ms |"
+            f"| {entry.title} | {timing.megabytes:,.0f} MB | {timing.seconds:.2f} s | {1000 * timing.answer:.1f} ms |"
         )
     if max(peaks) >= LIMIT_MEGABYTES:
         raise click.ClickException("A model needed 4 GB or more.")

@@ -66,13 +66,13 @@ def measure(count: int, add_only: bool) -> dict[str, tuple[float, float]]:
         table, work = write_dataset(Path(name), count), Path(name) / "work"
         run(Path(name), "stages", "init", work)
         edited_params(work / "params.yaml", lambda params: params.update(merged(dict(params), PARAMS)))[1]()
-        found = {"add": run(work, "stages", "add", "tiny", table)}
+        costs = {"add": run(work, "stages", "add", "tiny", table)}
         if add_only:
-            return found
+            return costs
         for stage in ("extract", "train", "infer", "evaluate"):
-            found[stage] = run(work, "stages", stage, *DATASET, under_dvc=True)
+            costs[stage] = run(work, "stages", stage, *DATASET, under_dvc=True)
         run(work, "dvc", "repro")
-        return found | {"dvc repro, with nothing to do": run(work, "dvc", "repro")}
+        return costs | {"dvc repro, with nothing to do": run(work, "dvc", "repro")}
 
 
 @click.command(help=__doc__)

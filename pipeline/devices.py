@@ -4,16 +4,16 @@ import os
 
 import torch
 
+from pipeline.distributed import under_torchrun
 from pipeline.errors import CzslError
 from pipeline.memory import keep_freed_memory, memory_bytes
-from pipeline.team import under_torchrun
 
 
 def choose_device(name: str) -> torch.device:
     """`auto` takes CUDA, then MPS, then the CPU. Under `torchrun` each process takes its own GPU."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
-        name = next(kind for kind, found in present.items() if found and not (kind == "mps" and under_torchrun()))
+        name = next(kind for kind, usable in present.items() if usable and not (kind == "mps" and under_torchrun()))
     if name.startswith("cuda") and under_torchrun():
         name = f"cuda:{os.environ['LOCAL_RANK']}"
     device = torch.device(name)

@@ -17,5 +17,5 @@ def progress_bar(description: str, total: int | None, unit: str, initial: int = 
         mininterval=interval,
         maxinterval=60,
         file=sys.stderr,
-        disable=hidden or os.environ.get("RANK", "0") != "0",  # under torchrun, the leader's bar stands for all
+        disable=hidden or os.environ.get("RANK", "0") != "0",  # under torchrun, only the main process draws
     )

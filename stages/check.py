@@ -1,47 +1,49 @@
-"""check: fingerprint the files that params.yaml names, which DVC would otherwise not watch, and the shared code.
+"""check: validate params.yaml and the files that it names, and write the files by which DVC sees what is stale."""
 
-It runs first and every time, so a mistake in params.yaml stops `dvc repro` before any slow work.
-"""
-
-import os
-from pathlib import Path
-
-from pipeline.errors import CzslError
-from pipeline.features.weights import local_file
-from pipeline.storage.digests import file_digest
+from pipeline.storage.code import ROOT, code_digests
+from pipeline.storage.digests import file_digest, value_digest
 from pipeline.storage.formats import Format
-from stages.workspace.layout import Workspace
-from stages.workspace.plugins import plugin_digests
-from stages.workspace.shared_code import SHARED_CODE, shared_code_digests
+from stages.table import EPISODIC, OPEN_WORLD, STAGES
+from stages.workspace.installation import use_this_installation
+from stages.workspace.layout import Run, Workspace
+from stages.workspace.ownership import OUTPUT_NAME, files_under, rescue
+from stages.workspace.stamp_params import backbone_params, vector_params
+from stages.workspace.stamps import stamp_of
 
-FINGERPRINT = Format("fingerprint", 1, "Run `dvc repro` to make it again.")
-# A file of word vectors runs to gigabytes. Beyond this size its length and date stand in for its content.
-HASHED_BYTES = 1 << 28
+STAMP = Format("stamp", 1, "Run `dvc repro` to make it again.")
 
 
 def check(workspace: Workspace) -> None:
-    weights, vectors = {}, {}
-    for dataset in workspace.params.datasets:
-        settings = workspace.params.for_dataset(dataset)
-        for key, name in (("backbone", settings.extract.backbone), ("weights", settings.extract.weights)):
-            if name is not None and local_file(name, workspace.root) is not None:
-                weights[name] = fingerprint(workspace.resolve(name), f"extract.{key}")
-        if settings.embed.vectors is not None:
-            vectors[settings.embed.vectors] = fingerprint(workspace.resolve(settings.embed.vectors), "embed.vectors")
-        elif (folder := workspace.resolve(settings.embed.encoder)).is_dir():
-            vectors[settings.embed.encoder] = fingerprint(folder, "embed.encoder")
-    for name, files in (("weights", weights), ("vectors", vectors), ("plugins", plugin_digests(workspace))):
-        FINGERPRINT.write_json(workspace.fingerprint(name), {"files": files})
-    for group in SHARED_CODE:
-        FINGERPRINT.write_json(workspace.fingerprint(f"{group}-code"), {"files": shared_code_digests(group)})
+    """A dvc.yaml of czsl 0.1 runs this first, and watches five fingerprints in place of stamps."""
+    datasets = [Run(dataset) for dataset in workspace.params.datasets]
+    weights, vectors = ([dict(group(workspace, x)) for x in datasets] for group in (backbone_params, vector_params))
+    if workspace.has_released_dvc_yaml:
+        runs = [run for task in (OPEN_WORLD, EPISODIC) for run in workspace.runs("", task)]
+        plugins = code_digests([], plugins=[file for run in runs for file in run.entry.plugin_files])
+        code = [file_digest(file) for name in ("pipeline", "stages") for file in sorted((ROOT / name).rglob("*.py"))]
+        training = [plugins, workspace.params.distributed.size, weights, vectors]
+        watched = {
+            "weights": weights,
+            "vectors": vectors,
+            "plugins": plugins,
+            "base-code": code,
+            "feeding-code": training,
+        }
+        for name, value in watched.items():
+            STAMP.write_json(workspace.root / f"data/checks/{name}.json", {"digest": value_digest(value)})
 
 
-def fingerprint(path: Path, key: str) -> list[str]:
-    if not path.exists():
-        raise CzslError(f"{path} does not exist. Put it there, or correct {key} in params.yaml.")
-    files = sorted(filter(Path.is_file, path.iterdir())) if path.is_dir() else [path]
-    return [_of_file(file, file.stat()) for file in files]
-
-
-def _of_file(path: Path, status: os.stat_result) -> str:
-    return file_digest(path) if status.st_size <= HASHED_BYTES else f"{status.st_size} {status.st_mtime_ns}"
+def prepare_for_dvc(workspace: Workspace, dataset: str) -> None:
+    """`download` runs first and every time, and ends with this. Each later stage depends on its own stamp's file."""
+    use_this_installation(workspace.home, under_dvc=True)
+    rescue(workspace, dataset)
+    if workspace.has_released_dvc_yaml:
+        return
+    old = {path for path in files_under(workspace.root / "data/stamps" / dataset) if OUTPUT_NAME.fullmatch(path.name)}
+    for name, stage in list(STAGES.items())[1:]:
+        for run in workspace.runs(dataset, stage.task) if stage.task else [Run(dataset)]:
+            stamp, path = stamp_of(workspace, name, run, with_outputs=False), workspace.stamp_file(name, run)
+            STAMP.write_json(path, {"params": stamp.params, "inputs": stamp.inputs, "code": stamp.code})
+            old.discard(path)
+    for path in old:
+        path.unlink()

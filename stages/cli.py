@@ -13,25 +13,13 @@ import click
 
 from pipeline.errors import CzslError
 from stages.failures import explained
+from stages.table import COMMANDS, STAGES
 
 if TYPE_CHECKING:
     from stages.workspace.layout import Workspace
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 PATH = click.Path(path_type=Path)
-DATASET_STAGES = {
-    "download": "Make a dataset's manifest, and audit it.",
-    "extract": "Cache the backbone's features.",
-    "embed": "Cache the label vectors.",
-}
-MODEL_STAGES = {
-    "train": "Train models.",
-    "infer": "Store trained models' scores.",
-    "evaluate": "Compute the main figures.",
-    "ablate": "Compute the papers' ablations.",
-    "gamma-grid": "Evaluate SAD-SP over the γ grid.",
-    "analyse": "Look at SAD-SP's attention, its disentanglement and what they change.",
-}
 
 
 class Program(click.Group):
@@ -60,6 +48,8 @@ def main() -> None:
 
 def open_workspace(dataset: str | None = None) -> "Workspace":
     """The workspace around the current folder, with all of its params checked."""
+    from stages.dispatch import under_dvc
+    from stages.workspace.installation import use_this_installation
     from stages.workspace.layout import Workspace
     from stages.workspace.plugins import check_models, load_plugins
 
@@ -68,6 +58,8 @@ def open_workspace(dataset: str | None = None) -> "Workspace":
     check_models(workspace)
     if dataset is not None and (problem := workspace.params.unknown_dataset(dataset)):
         raise CzslError(f"--dataset: {problem}")
+    if not under_dvc() and "RANK" not in os.environ:
+        use_this_installation(workspace.root)
     return workspace
 
 
@@ -112,7 +104,7 @@ tagging_options = together(
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.option("--preset", type=click.Choice(["paper"]), help="The papers' datasets, weights and settings.")
 def init(folder: Path, preset: str | None) -> None:
-    """Make a workspace, ready for `dvc repro`."""
+    """Make a workspace, or bring one up to this installation."""
     from stages.init import init
 
     init(folder, preset)
@@ -161,10 +153,10 @@ def predict(
 @click.argument("folder", metavar="DIR", type=PATH)
 def export(folder: Path, refit: bool, **run: Any) -> None:
     """Write a trained model as one self-contained folder."""
-    from stages.choose import Wanted
     from stages.export import export
+    from stages.model_selection import RunFilter
 
-    export(open_workspace(run["dataset"]), Wanted(**run), folder.resolve(), refit)
+    export(open_workspace(run["dataset"]), RunFilter(**run), folder.resolve(), refit)
 
 
 @main.command()
@@ -175,14 +167,13 @@ def export(folder: Path, refit: bool, **run: Any) -> None:
 def adapt(support: Path, top_k: int, paths: list[Path], **options: Any) -> None:
     """Learn new states and objects from a few photos, and tag others."""
     from pipeline.settings.data import Columns
-    from pipeline.tagging.tags import image_files
     from stages.adapt import adapted_tagger
-    from stages.choose import Wanted
+    from stages.model_selection import RunFilter
     from stages.predict import print_tags
 
     columns = Columns(**columns_from(options), split="none", episodic_split="none")
-    tagger = adapted_tagger(open_workspace(options["dataset"]), Wanted(**options), support, columns)
-    print_tags(lambda bad: tagger.stream(image_files(paths), top_k, bad), paths)
+    tagger = adapted_tagger(open_workspace(options["dataset"]), RunFilter(**options), support, columns)
+    print_tags(lambda bad: tagger.stream(paths, top_k, bad), paths)
 
 
 @main.command()
@@ -190,7 +181,7 @@ def adapt(support: Path, top_k: int, paths: list[Path], **options: Any) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def score(file: Path, as_json: bool) -> None:
     """Evaluate anyone's scores by the standard protocol."""
-    from pipeline.evaluation.foreign import evaluate_file
+    from pipeline.evaluation.external_scores import evaluate_file
 
     figures = evaluate_file(file)
     lines = (f"{name:<10}{'undefined' if value is None else f'{value:8.4f}'}" for name, value in figures.items())
@@ -199,7 +190,7 @@ def score(file: Path, as_json: bool) -> None:
 
 @main.command()
 def check() -> None:
-    """Check params.yaml, and fingerprint the files that it names."""
+    """Check params.yaml, and the files that it names."""
     from stages.check import check
 
     check(open_workspace())
@@ -209,9 +200,9 @@ def add_dataset_stage(stage: str, summary: str) -> None:
     @main.command(stage, help=summary)
     @click.option("--dataset", required=True, metavar="NAME")
     def command(dataset: str) -> None:
-        from stages.dispatch import run_dataset_stage
+        from stages.dispatch import run_dataset_stage, under_dvc
 
-        run_dataset_stage(open_workspace(dataset), stage, dataset, under_dvc="DVC_STAGE" in os.environ)
+        run_dataset_stage(open_workspace(dataset), stage, dataset, under_dvc())
 
 
 def add_model_stage(stage: str, summary: str) -> None:
@@ -219,22 +210,56 @@ def add_model_stage(stage: str, summary: str) -> None:
     @run_options("all that params.yaml lists")
     @click.option("--task", type=click.Choice(["open-world", "closed-world", "episodic"]), help="Default: all.")
     def command(task: str | None, **run: Any) -> None:
-        from stages.choose import Wanted
         from stages.dispatch import run_model_stage
+        from stages.model_selection import RunFilter
 
-        run_model_stage(open_workspace(run["dataset"]), stage, Wanted(**run), task)
+        run_model_stage(open_workspace(run["dataset"]), stage, RunFilter(**run), task)
 
 
-for _stage in DATASET_STAGES.items():
-    add_dataset_stage(*_stage)
-for _stage in MODEL_STAGES.items():
-    add_model_stage(*_stage)
+for _command, _summary in COMMANDS.items():
+    (add_model_stage if STAGES[_command].task else add_dataset_stage)(_command, _summary)
 
 
 @main.command()
 @click.option("--dataset", metavar="NAME", help="Checked only: the report always covers all of `datasets`.")
 def report(dataset: str | None) -> None:
     """Write the tables, plots and pages to reports/."""
+    from stages.dispatch import under_dvc
+    from stages.download import require_current_manifest
     from stages.report import report
 
-    report(open_workspace(dataset))
+    workspace = open_workspace(dataset)
+    for name in () if under_dvc() else workspace.params.datasets:
+        require_current_manifest(workspace, name)
+    report(workspace)
+
+
+@main.command()
+@click.option("--all", "everything", is_flag=True, help="Also all of .scratch, and the experiments' stored outputs.")
+def clean(everything: bool) -> None:
+    """Free the disk that old results take."""
+    from stages.clean import clean
+
+    clean(open_workspace(), everything)
+
+
+@main.command()
+@click.argument("name")
+def remove(name: str) -> None:
+    """Take a dataset and its results out. Your photos stay."""
+    from stages.clean import remove
+
+    remove(open_workspace(), name)
+
+
+@main.command(hidden=True)
+@click.argument("job")
+@click.argument("arguments")
+def worker(job: str, arguments: str) -> None:
+    """What each process that `stages.launch` starts under torchrun runs."""
+    from torch import distributed
+
+    from stages.launch import launch
+
+    launch(open_workspace(), job, *json.loads(arguments))
+    distributed.destroy_process_group()  # after an error it could wait for ever; torchrun ends the others then

@@ -2,17 +2,19 @@
 
 import logging
 import os
+from collections import Counter
 from pathlib import Path
 
-from pipeline.datasets.manifest import Manifest, write_manifest
-from pipeline.errors import some_of
-from pipeline.settings.data import BENCHMARKS, SplitSettings
+from pipeline.datasets.manifest import Manifest, Row, write_manifest
+from pipeline.errors import CzslError, some_of
+from pipeline.settings.data import BENCHMARKS, Source, SplitSettings
 from pipeline.sources.assemble import Placement, assemble, check_images
 from pipeline.sources.audit import Audit
 from pipeline.sources.benchmarks import compare_counts, fetch_benchmark
 from pipeline.sources.layouts import read_layout
 from pipeline.sources.shapes import render_shapes
 from stages.workspace.layout import Workspace
+from stages.workspace.ownership import require_unmanaged
 from stages.workspace.scratch import exclusively
 
 log = logging.getLogger(__name__)
@@ -23,8 +25,8 @@ def download(workspace: Workspace, dataset: str) -> None:
         manifest, audit = prepare(workspace, dataset)
         save(workspace, dataset, manifest, audit)
     counts = f"{len(manifest.rows):,} images, {len(manifest.states)} states, {len(manifest.objects)} objects"
-    found = [f"{finding.title} ({len(finding.items):,}): {some_of(finding.items, 3)}" for finding in audit.findings]
-    log.info("%s", "\n  ".join([f"{dataset}: {counts}.", *audit.notes, *found]))
+    findings = [f"{finding.title} ({len(finding.items):,}): {some_of(finding.items, 3)}" for finding in audit.findings]
+    log.info("%s", "\n  ".join([f"{dataset}: {counts}.", *audit.notes, *findings]))
 
 
 def prepare(workspace: Workspace, dataset: str) -> tuple[Manifest, Audit]:
@@ -34,7 +36,8 @@ def prepare(workspace: Workspace, dataset: str) -> tuple[Manifest, Audit]:
     splits: SplitSettings | None = settings.download.splits
     may_skip: int | None = 0
     if source is not None:
-        listing = read_layout(_absolute(workspace.resolve(source.path)), source.columns, raw / "images")
+        listing = read_layout(_located(workspace, source), source.columns, raw / "images")
+        require_unmanaged(workspace, [listing.origin, *{row.image.rpartition("/")[0] for row in listing.rows}])
         may_skip = None if source.skip_bad_images else 0
         remedy = (
             "Mend or remove them. To go on without them, give `czsl-stage add` the flag --skip-bad-images, "
@@ -44,8 +47,8 @@ def prepare(workspace: Workspace, dataset: str) -> tuple[Manifest, Audit]:
         listing = render_shapes(raw / "images", settings.download.shapes)
         remedy = f"Delete {raw / 'images'}, and they will be drawn again."
     else:
-        folder = _absolute(workspace.resolve(settings.download.folder))
-        listing = fetch_benchmark(dataset, settings.download, folder, workspace.root)
+        folder = workspace.resolve(settings.download.folder)
+        listing = fetch_benchmark(dataset, settings.download, folder, workspace.home)
         may_skip = settings.download.missing_images
         remedy = "Fetch the archive again, or raise download.missing_images in params.yaml to go on without them."
     check_images(listing, workspace.scratch / "inventory" / f"{dataset}.json", may_skip, remedy)
@@ -60,5 +63,42 @@ def save(workspace: Workspace, dataset: str, manifest: Manifest, audit: Audit) -
     write_manifest(manifest, workspace.manifest_path(dataset))
 
 
-def _absolute(path: Path) -> Path:
-    return Path(os.path.normpath(path))
+def require_current_manifest(workspace: Workspace, dataset: str, refuse: bool = True) -> None:
+    """Compare the manifest with the photos and labels as they are now. A public benchmark does not change."""
+    if dataset in BENCHMARKS or not (workspace.audit(dataset).exists() and workspace.manifest_path(dataset).exists()):
+        return
+    try:
+        with exclusively(workspace, f"download-{dataset}"):
+            then, (now, audit) = workspace.manifest(dataset), prepare(workspace, dataset)
+            if now.digest == then.digest and now.rows != then.rows:  # the photos have moved
+                save(workspace, dataset, now, audit)
+    except (CzslError, OSError) as error:
+        log.warning("'%s' may be stale, since its photos cannot be checked as `dvc repro` would: %s", dataset, error)
+        return
+    if now.digest != then.digest:
+        old, new = ({row.sha256: row for row in manifest.rows} for manifest in (then, now))
+        kinds = Counter(
+            _change(old.get(key), new.get(key)) for key in old | new if old.get(key, ())[1:] != new.get(key, ())[1:]
+        )
+        changes = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()) or "their order"
+        message = (
+            f"The results of '{dataset}' are stale: its photos or labels have changed ({changes}). Run `dvc repro`."
+        )
+        if refuse:
+            raise CzslError(message)
+        log.warning("%s These tags are from the model as it was trained.", message)
+
+
+def _change(old: Row | None, new: Row | None) -> str:
+    if old is None or new is None:
+        return "added" if new else "removed"
+    return "in another split" if old[1:3] == new[1:3] else "relabelled"
+
+
+def _located(workspace: Workspace, source: Source) -> Path:
+    """If the workspace has moved and the data has kept its place beside it, it is read there."""
+    path = workspace.resolve(source.path)
+    if source.added_in and Path(source.path).is_absolute():
+        beside = workspace.resolve(os.path.relpath(path, source.added_in))
+        return beside if beside.exists() else path
+    return path

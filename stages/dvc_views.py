@@ -40,14 +40,14 @@ def write_dvc_views(folder: Path, frame: pd.DataFrame, reports: Sequence[Dataset
         for run in (run for report in reports for run in report.curves(curve)):
             name = f"{run.dataset} {run.model} {run.mode} seed {run.seed}"
             points = zip(*(run.curves[curve][column] for column in columns), strict=True)
-            rows += [(name, at, x, y if y is None else round(y, 3)) for at, (x, y) in enumerate(points)]
+            rows += [(name, index, x, y if y is None else round(y, 3)) for index, (x, y) in enumerate(points)]
         (plots / f"{curve}.csv").write_text(csv_text(rows), encoding="utf-8")
 
 
 def _headline(frame: pd.DataFrame) -> dict[str, Any]:
-    """Means over seeds, by dataset and model. Validation AUC is there to compare experiments by."""
+    """Means over seeds, by dataset and model. The validation figures are there to compare experiments by."""
     open_world = where(frame, task="open-world", variant="full")
-    episodic = where(frame, task="episodic", variant=("full", "maml"), split="test", metric="HM")
+    episodic = where(frame, task="episodic", variant=("full", "maml"), metric="HM")
     shown = [
         where(open_world, split="val", metric="AUC"),
         where(open_world, split="test", metric=("AUC", "HM")),

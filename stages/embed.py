@@ -2,48 +2,37 @@
 
 import logging
 from pathlib import Path
-from typing import Any
 
-from pipeline.datasets.manifest import Manifest
-from pipeline.errors import CzslError
 from pipeline.labels.vectors import LABEL_VECTORS, LabelVectors, embed_labels
-from pipeline.settings.registry import model_entry
 from pipeline.storage.arrays import write_arrays
-from pipeline.storage.digests import file_digest
-from stages.check import fingerprint
-from stages.workspace.layout import EPISODIC, OPEN_WORLD, Workspace
-from stages.workspace.scratch import library_code, made_once, publish
+from stages.workspace.freshness import recorded_stamp
+from stages.workspace.layout import Run, Workspace
+from stages.workspace.scratch import made_once, publish
+from stages.workspace.stamps import Stamp, stamp_of
 
 log = logging.getLogger(__name__)
 
 
 def embed(workspace: Workspace, dataset: str, needed: bool = False) -> None:
     """No encoder is fetched for a dataset on which no listed model would read the vectors, unless they are `needed`."""
-    manifest, output = workspace.manifest(dataset), workspace.label_vectors(dataset)
-    in_episodes = workspace.model_names(EPISODIC) and any(row.episodic_split for row in manifest.rows)
-    readers = [name for name in workspace.model_names(OPEN_WORLD) if model_entry(name).label_vectors]
-    if not (needed or in_episodes or (readers and not manifest.why_no_open_world)):
+    stamp, output = stamp_of(workspace, "embed", Run(dataset)), workspace.label_vectors(dataset)
+    if needed or stamp.params["needed"]:
+        publish(_embedded(workspace, dataset, stamp), LABEL_VECTORS, output, stamp)
+    else:
         log.info("%s: no model reads label vectors.", dataset)
-        write_arrays(output, LABEL_VECTORS, {}, {})
-        return
-    settings = workspace.params.for_dataset(dataset).embed
-    origin = workspace.resolve(settings.vectors or settings.encoder)
-    content = fingerprint(origin, "embed.vectors") if settings.vectors or origin.exists() else None
-
-    def make(result: Path, _: Path) -> None:
-        embed_labels(manifest.states, manifest.objects, settings, workspace.root).write(result)
-
-    inputs = (manifest.states, manifest.objects, settings.model_dump(), content, library_code("labels"))
-    publish(made_once(workspace, LABEL_VECTORS, inputs, make), output)
+        write_arrays(output, LABEL_VECTORS, {}, {}, stamp.as_plain())
 
 
-def describe_vectors(workspace: Workspace, dataset: str, manifest: Manifest) -> dict[str, Any]:
-    """What a checkpoint records of the vectors that it was trained with. They are made if they are missing."""
-    path = workspace.label_vectors(dataset)
-    if not path.exists() or not LabelVectors.any_in(path):
-        embed(workspace, dataset, needed=True)
-    vectors = LabelVectors.read(path)
-    if (vectors.states, vectors.objects) != (manifest.states, manifest.objects):
-        raise CzslError(f"{path} was made for other labels than the dataset now has. {LABEL_VECTORS.remedy}")
-    settings = workspace.params.for_dataset(dataset).embed
-    return {"width": vectors.state_vectors.shape[1], "sha256": file_digest(path), "embed": settings.model_dump()}
+def label_vectors(workspace: Workspace, dataset: str) -> LabelVectors:
+    """The stage's output if that is current, and else the vectors that it would hold."""
+    stamp, output = stamp_of(workspace, "embed", Run(dataset)), workspace.label_vectors(dataset)
+    current = output.exists() and recorded_stamp(output) == stamp and stamp.params["needed"]
+    return LabelVectors.read(output if current else _embedded(workspace, dataset, stamp))
+
+
+def _embedded(workspace: Workspace, dataset: str, stamp: Stamp) -> Path:
+    def make(result: Path) -> None:
+        manifest, settings = workspace.manifest(dataset), workspace.params.for_dataset(dataset).embed
+        embed_labels(manifest.states, manifest.objects, settings, workspace.home).write(result)
+
+    return made_once(workspace, LABEL_VECTORS, stamp, make)

@@ -4,28 +4,19 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.datasets.manifest import Manifest
 from pipeline.episodes.metrics import OUTCOMES, summarise
-from pipeline.evaluation.results import Figure, RunResults, as_columns
-from pipeline.evaluation.scores import EVALUATED_SPLITS
-from pipeline.settings.episodic import MetaSchedule
-from pipeline.settings.registry import episodic_entry
+from pipeline.episodes.variants import Variant
+from pipeline.evaluation.results import Metric, RunResults, as_columns
 from pipeline.storage.arrays import read_arrays, write_arrays
-from pipeline.storage.digests import file_digest
 from pipeline.storage.formats import Format
-from pipeline.training.checkpoint import Card, read_card, read_checkpoint
-from stages.train_episodic import (
-    EPISODIC_CODE,
-    Variant,
-    episodic_data,
-    searched,
-    trained_variant,
-    variants,
-    why_skipped,
-)
-from stages.workspace.freshness import require_current, require_same_data
-from stages.workspace.layout import EPISODIC, Run, Workspace
-from stages.workspace.scratch import library_code, made_once, publish, skip
+from pipeline.training.checkpoint import CheckpointMetadata
+from pipeline.training.search import best_settings
+from stages.checkpoints import checkpoint_of, trials_of
+from stages.train_episodic import why_skipped
+from stages.workspace.freshness import begin
+from stages.workspace.layout import Run, Workspace
+from stages.workspace.scratch import made_once, publish, skip
+from stages.workspace.stamps import Stamp
 
 EPISODE_OUTCOMES = Format("file of episode outcomes", 1, "Run `czsl-stage infer`, or `dvc repro`, to make it again.")
 # Table 3 of the paper, as the option of MetaCGL that each variant switches off.
@@ -35,74 +26,65 @@ ABLATED_MODEL, ABLATED_SHOTS = "metacgl", 5
 
 def infer_episodic(workspace: Workspace, run: Run) -> None:
     """Store what happened in each val and test episode."""
-    manifest = workspace.manifest(run.dataset)
-    if reason := why_skipped(workspace, run, manifest):
-        skip(workspace.scores(run), f"{run.name} on {run.dataset}", reason)
+    stamp = begin(workspace, "infer-episodic", run)
+    if reason := why_skipped(workspace, run):
+        skip(workspace.scores(run), run, reason, stamp)
         return
-    for variant in variants(workspace, run):
-        outcomes = _outcomes(workspace, run, manifest, workspace.weights_file(run, variant.file_stem))
-        publish(outcomes, workspace.scores_file(run, variant.file_stem))
+    for stem in (variant.file_stem for variant in workspace.variants(run)):
+        outcomes = _outcomes(workspace, run, stamp, workspace.weights_file(run, stem))
+        publish(outcomes, EPISODE_OUTCOMES, workspace.scores_file(run, stem), stamp)
 
 
 def evaluate_episodic(workspace: Workspace, run: Run) -> None:
-    files = (workspace.scores_file(run, variant.file_stem) for variant in variants(workspace, run))
-    _write_results(workspace, run, workspace.manifest(run.dataset), "evaluate", files)
+    files = (workspace.scores_file(run, variant.file_stem) for variant in workspace.variants(run))
+    _write_results(workspace, run, "evaluate", begin(workspace, "evaluate-episodic", run), files)
 
 
 def ablate_episodic(workspace: Workspace, run: Run) -> None:
     """Retrain MetaCGL without each of its parts, at K = 5, or at the largest K if 5 is not among them."""
-    manifest, all_shots = workspace.manifest(run.dataset), workspace.params.for_dataset(run.dataset).episodes.shots
+    stamp, all_shots = (
+        begin(workspace, "ablate-episodic", run),
+        workspace.params.for_dataset(run.dataset).episodes.shots,
+    )
     shots = ABLATED_SHOTS if ABLATED_SHOTS in all_shots else max(all_shots)
     ablations = [Variant(name, shots, True, option) for name, option in ABLATIONS.items() if run.model == ABLATED_MODEL]
 
     def outcomes(variant: Variant) -> Path:
-        changes = searched(workspace, run, manifest, Variant("full", shots)).best
-        return _outcomes(workspace, run, manifest, trained_variant(workspace, run, manifest, variant, changes))
+        changes = best_settings(trials_of(workspace, run, Variant("full", shots)))
+        return _outcomes(workspace, run, stamp, checkpoint_of(workspace, run, changes, variant))
 
-    _write_results(workspace, run, manifest, "ablate", map(outcomes, ablations))
-
-
-def _outcomes(workspace: Workspace, run: Run, manifest: Manifest, checkpoint: Path) -> Path:
-    card = read_card(checkpoint)
-    require_current(workspace, run, manifest, card)
-
-    def make(result: Path, _: Path) -> None:
-        from pipeline.training.bilevel import run_episodes
-        from pipeline.training.building import build_episodic_model, with_weights
-
-        data, schedule = episodic_data(workspace, run.dataset, manifest, card), MetaSchedule(**card.schedule)
-        model = with_weights(build_episodic_model(card), read_checkpoint(checkpoint)[1], checkpoint).to(
-            data.source.device
-        )
-        assert card.shots is not None
-        outcomes = {
-            split: run_episodes(model, data, data.fixed_episodes(split, card.shots), schedule, card.meta_learned)
-            for split in EVALUATED_SPLITS
-        }
-        write_arrays(result, EPISODE_OUTCOMES, outcomes, {"card": card.as_plain(), "columns": OUTCOMES})
-
-    episodes = workspace.params.for_dataset(run.dataset).episodes.model_dump()
-    return made_once(
-        workspace, EPISODE_OUTCOMES, (file_digest(checkpoint), episodes, library_code(*EPISODIC_CODE)), make
-    )
+    _write_results(workspace, run, "ablate", stamp, map(outcomes, ablations))
 
 
-def _write_results(workspace: Workspace, run: Run, manifest: Manifest, stage: str, files: Iterable[Path]) -> None:
+def _outcomes(workspace: Workspace, run: Run, stamp: Stamp, checkpoint: Path) -> Path:
+    def make(result: Path) -> None:
+        from pipeline.training.few_shot import TrainedFewShot
+        from stages.inputs import open_dataset
+
+        trained = TrainedFewShot.load(checkpoint)
+        about = {"card": trained.metadata.as_plain(), "columns": OUTCOMES}
+        write_arrays(result, EPISODE_OUTCOMES, trained.score(open_dataset(workspace, run.dataset)), about)
+
+    return made_once(workspace, EPISODE_OUTCOMES, stamp, make, checkpoint.name)
+
+
+def _write_results(workspace: Workspace, run: Run, stage: str, stamp: Stamp, files: Iterable[Path]) -> None:
     """`files` is not read for a dataset that sits the task out."""
-    title, reason = episodic_entry(run.model).title, why_skipped(workspace, run, manifest)
-    results = RunResults(run.dataset, run.model, run.mode, run.seed, title, "", manifest.digest, skipped=reason)
+    digest, reason = workspace.manifest(run.dataset).digest, why_skipped(workspace, run)
+    results = RunResults(
+        run.dataset, *run[2:], run.entry.title, manifest=digest, skipped=reason, stamp=stamp.as_plain()
+    )
     for path in () if reason else files:
         outcomes, about = read_arrays(path, EPISODE_OUTCOMES)
-        card = Card.from_plain(about["card"])
-        require_same_data(path, run, manifest, card.manifest)
-        results = replace(results, backbone=card.recipe.title)
+        metadata = CheckpointMetadata.from_plain(about["card"])
+        results = replace(results, backbone=metadata.recipe.title)
         results.figures.extend(
-            Figure(EPISODIC, card.variant, split, metric, value, ci95, card.shots)
-            for split in EVALUATED_SPLITS
+            Metric(run.task, metadata.variant, split, metric, value, ci95, metadata.shots)
+            for split in ("val", "test")
             for metric, (value, ci95) in summarise(outcomes[split]).items()
         )
-        if card.search:
-            results.searches[card.variant] = card.search
-        if card.history:
-            results.curves[f"{card.variant}, K = {card.shots}"] = as_columns(card.history)
+        if metadata.search:
+            results.searches[metadata.variant] = metadata.search
+        if metadata.history:
+            results.curves[f"{metadata.variant}, K = {metadata.shots}"] = as_columns(metadata.history)
     results.write(workspace.results(run, stage))

@@ -1,80 +1,67 @@
-"""export: gather a trained model, its backbone and its validation curve into one bundle."""
+"""export: gather a trained model, its backbone and its validation curve into one folder."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 
-from pipeline.datasets.manifest import Manifest
 from pipeline.errors import CzslError
 from pipeline.evaluation.blend import Blend
-from pipeline.storage.arrays import under
-from pipeline.tagging.bundle import Bundle, require_replaceable
-from pipeline.training.checkpoint import Card, read_card, read_checkpoint
-from stages.choose import Wanted, best_run, finished
-from stages.evaluate import open_study
-from stages.train import searched, trained, trained_run
-from stages.workspace.freshness import require_scored
-from stages.workspace.layout import OPEN_WORLD, Run, Workspace
+from pipeline.settings.params import CACHED
+from pipeline.tagging.export import Export, require_replaceable
+from pipeline.training import open_world
+from pipeline.training.checkpoint import CHECKPOINT, CheckpointMetadata, read_metadata
+from pipeline.training.search import best_settings
+from stages.checkpoints import checkpoint_of
+from stages.download import require_current_manifest
+from stages.evaluate import open_evaluator
+from stages.inputs import open_dataset
+from stages.model_selection import RunFilter, best_run, scored_runs
+from stages.table import OPEN_WORLD
+from stages.workspace.layout import Run, Workspace
+from stages.workspace.ownership import require_unmanaged
+from stages.workspace.scratch import made_once
+from stages.workspace.stamps import stamp_of
 
 log = logging.getLogger(__name__)
 
 
-def export(workspace: Workspace, wanted: Wanted, folder: Path, refit: bool) -> None:
+def export(workspace: Workspace, wanted: RunFilter, folder: Path, refit: bool) -> None:
     require_replaceable(folder)
-    make_bundle(workspace, wanted, refit).write(folder)
+    require_unmanaged(workspace, [] if folder.resolve().is_relative_to(workspace.reports.resolve()) else [folder])
+    require_current_manifest(workspace, wanted.dataset)
+    make_export(workspace, wanted, refit).write(folder)
     log.info("Exported to %s. Tag photos with `czsl-stage predict --from %s PATH`.", folder, folder)
 
 
-def make_bundle(workspace: Workspace, wanted: Wanted, refit: bool = False) -> Bundle:
-    from pipeline.training.progress import as_arrays
-    from stages.feeding import pretrained_backbone
-
-    if reason := workspace.manifest(wanted.dataset).why_no_open_world:
+def make_export(workspace: Workspace, wanted: RunFilter, refit: bool = False) -> Export:
+    data = open_dataset(workspace, wanted.dataset)
+    if reason := data.manifest.why_no_open_world:
         raise CzslError(f"'{wanted.dataset}' has no model to tag with. {reason} Add photos, or use `czsl-stage adapt`.")
-    settings = workspace.params.for_dataset(wanted.dataset)
-    gamma = (settings.gamma2, settings.gamma3)
-    runs = finished(
-        wanted.runs(workspace, OPEN_WORLD), lambda x: workspace.scores_file(x).exists(), wanted, "open-world"
-    )
-    evaluations, outcomes, scored = {}, {}, {}
-    for run in runs:
-        study, about = open_study(workspace, run)
-        evaluations[run], scored[run] = study.evaluation("val", Blend.of(*gamma)), about["checkpoint"]
-        outcomes[run] = study.outcomes("val", Blend.of(*gamma))
-    has_auc = evaluations[runs[0]].figures()["AUC"] is not None
-    run = best_run({run: found.merit() for run, found in evaluations.items()}, "AUC" if has_auc else "accuracy")
-    checkpoint = workspace.weights_file(run)
-    card, weights = read_checkpoint(checkpoint)
-    require_scored(checkpoint, run, scored[run])
+    runs, blend = scored_runs(workspace, wanted, OPEN_WORLD), Blend.of(data.params.gamma2, data.params.gamma3)
+    on_val = {run: open_evaluator(workspace, run)[0].evaluation("val", blend) for run in runs}
+    measure = "accuracy" if on_val[runs[0]].metrics()["AUC"] is None else "AUC"
+    run = best_run({run: evaluation.validation_score() for run, evaluation in on_val.items()}, measure)
+    trained = open_world.TrainedOpenWorld.load(workspace.weights_file(run))
     if refit:
-        card, weights = read_checkpoint(_refitted(workspace, run, card))
-    if card.end_to_end is None:
-        head, backbone = weights, as_arrays(pretrained_backbone(workspace, card.recipe).state_dict())
-    else:
-        head, backbone = under(weights, "head."), under(weights, "backbone.network.")
-    return Bundle(card, head, backbone, gamma, evaluations[run].exact_curve(), refit, outcomes[run])
-
-
-def _refitted(workspace: Workspace, run: Run, card: Card) -> Path:
-    """Trained again on every labelled photo, for as many epochs as validation chose."""
-    manifest = workspace.manifest(run.dataset)
-    everything = Manifest([row._replace(split="train") for row in manifest.rows], manifest.folder, manifest.imageless)
-
-    def on_everything(chosen: Card, head: Path | None) -> Path:
-        again = replace(
-            chosen,
-            schedule=chosen.schedule | {"epochs": chosen.best_round},
-            seen_pairs=everything.pairs_of("train").tolist(),
-            manifest=everything.digest,
-            history=[],
-            best_round=0,
-            search=[],
+        log.info(
+            "Training again on all %s photos, for %d epochs.",
+            f"{len(data.manifest.rows):,}",
+            trained.metadata.best_round,
         )
-        return trained(workspace, run.dataset, everything, again, head)
+        trained = _refitted(workspace, run, trained.metadata)
+    return Export.of(trained, data, open_evaluator(workspace, run)[0], refit)
 
-    log.info("Training again on all %s photos, for %d epochs.", f"{len(manifest.rows):,}", card.best_round)
-    head = None
-    if card.end_to_end is not None and card.end_to_end["warm_start"]:
-        cached = trained_run(workspace, run._replace(mode="ff"), manifest, searched(workspace, run, manifest).best)
-        head = on_everything(read_card(cached), None)
-    return on_everything(card, head)
+
+def _refitted(workspace: Workspace, run: Run, metadata: CheckpointMetadata) -> open_world.TrainedOpenWorld:
+    def make(result: Path) -> None:
+        start, cached = None, run._replace(mode=CACHED)
+        if metadata.end_to_end and metadata.end_to_end["warm_start"]:
+            start = _refitted(
+                workspace, cached, read_metadata(checkpoint_of(workspace, cached, best_settings(metadata.search)))
+            )
+        data = open_dataset(workspace, run.dataset)
+        open_world.refit(data, metadata, start, result.with_suffix(".resume")).save(result)
+
+    part = ["refit", metadata.as_plain()]
+    return open_world.TrainedOpenWorld.load(
+        made_once(workspace, CHECKPOINT, stamp_of(workspace, "train", run), make, part)
+    )

@@ -1,20 +1,20 @@
-"""init: make a workspace from the installed package. It never overwrites anything."""
+"""init: make a workspace from the installed package, or bring one up to it. It overwrites nothing of the user's."""
 
+import hashlib
 import logging
 import os
 import shutil
 import subprocess
-import sys
-import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 
-import pipeline
 from pipeline.errors import CzslError, first_line
 from pipeline.settings.params import ORIGIN
 from pipeline.storage.atomic import write_text
+from stages.workspace.installation import LAUNCHER, use_this_installation
 from stages.workspace.params import edited_params
 
 log = logging.getLogger(__name__)
@@ -22,50 +22,84 @@ log = logging.getLogger(__name__)
 PACKAGE = Path(__file__).parent
 # A wheel carries these beside this file; in a checkout they are the project's own.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
-COPIED = (".dvcignore", "dvc.yaml", ORIGIN)
-WRITTEN = {
-    ".gitignore": "/data/\n/.scratch/\n/dvc_plots/\n/.venv/\n*.partial\n__pycache__/\n",
-    ".dvc/config": "[core]\n    analytics = false\n    check_update = false\n",
-    ".dvc/.gitignore": "/config.local\n/tmp\n/cache\n",
+COPIED = (".dvcignore", "dvc.yaml", ORIGIN, LAUNCHER)
+# These lines are added where they are missing. "!dvc.lock" outranks a "*.lock" in the user's global ignore file.
+LINES = {
+    ".gitignore": ("/data/", "/.scratch/", "/dvc_plots/", "/.venv/", "*.partial", "__pycache__/", "!dvc.lock"),
+    ".dvc/.gitignore": ("/config.local", "/tmp", "/cache"),
 }
+DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"
+# The start of the SHA-256 of each dvc.yaml and launcher that a release wrote. Any other has been edited.
+RELEASED = ("5f156afc8bd7b20a", "9b68700179adcb69")
 # For a git that has no identity set. It stays in the workspace's own configuration.
 FALLBACK_IDENTITY = {"user.name": "czsl", "user.email": "czsl@localhost"}
 
 
 def init(folder: Path, preset: str | None) -> None:
     folder = folder.absolute()
-    links = _links()
-    if all((folder / name).exists() for name in COPIED) and any((folder / name).is_symlink() for name in links):
-        _mend_links(folder, links)
+    if (
+        (folder / ORIGIN).is_file()
+        and (folder / "dvc.yaml").is_file()
+        and b"czsl-stage" in (folder / "dvc.yaml").read_bytes()
+    ):
+        if preset:
+            raise CzslError(
+                f"{folder} is a workspace already, and a preset would overwrite its params. Name another folder."
+            )
+        changes = "".join(f"\n  {change}" for change in _update(folder))
+        log.info("%s is a workspace, and its params are as they were. %s", folder, changes or "It is up to date.")
         return
-    _require_room(folder, [*COPIED, ".dvc", "reports", *links])
-    for name, text in WRITTEN.items():
-        if not (folder / name).exists():
-            write_text(folder / name, text)
-        else:
-            log.warning("%s is left as it is. Add these lines to it:\n%s", folder / name, text)
-    for name in COPIED:
-        write_text(folder / name, (TEMPLATE / name).read_text(encoding="utf-8"))
+    _require_room(folder, [*COPIED, ".dvc", "reports"])
+    write_text(folder / ".dvc/config", DVC_CONFIG)
+    list(_update(folder))
     if preset is not None:
-        changes = YAML().load(PACKAGE / "presets" / f"{preset}.yaml")
-        _, save = edited_params(folder / ORIGIN, lambda document: _apply(document, changes))
-        save()
-    for name, target in links.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).symlink_to(target)
-    _commit(folder, [*COPIED, *links, *WRITTEN])
+        preset_params = YAML().load(PACKAGE / "presets" / f"{preset}.yaml")
+        edited_params(folder / ORIGIN, lambda document: _apply(document, preset_params))[1]()
+    _commit(folder, [*COPIED, *LINES, ".dvc/config"])
     log.info(
         "Made the workspace %s. In it, run `czsl-stage add NAME PATH` for your own photos, and `dvc repro`.", folder
     )
 
 
-def _links() -> dict[str, Path]:
-    """dvc.yaml names the code that each stage depends on, and the program that it runs, by these paths."""
-    places = [sysconfig.get_path("scripts"), str(Path(sys.argv[0]).parent), os.environ.get("PATH", "")]
-    program = shutil.which("czsl-stage", path=os.pathsep.join(places))
-    if program is None:
-        raise CzslError("The program czsl-stage is not installed. Install the package with pip, and run that.")
-    return {"pipeline": Path(pipeline.__file__).parent, "stages": PACKAGE, "bin/czsl-stage": Path(program).absolute()}
+def _update(folder: Path) -> Iterator[str]:
+    """Write what is missing or is an earlier release's, and say what was done."""
+    for name in COPIED:
+        path, text = folder / name, (TEMPLATE / name).read_text(encoding="utf-8")
+        present = path.read_bytes().replace(b"\r\n", b"\n") if path.is_file() else None
+        if (
+            present is None
+            or (name == LAUNCHER and path.is_symlink())
+            or hashlib.sha256(present).hexdigest()[:16] in RELEASED
+        ):
+            write_text(path, text)
+            path.chmod(0o755 if name == LAUNCHER else 0o644)
+            yield f"Wrote this version's {name}."
+        elif name in ("dvc.yaml", LAUNCHER) and present != text.encode():
+            yield f"Kept {name}, which has been edited. To change over, carry your edits into {TEMPLATE / name}'s text."
+    for name, lines in LINES.items():
+        text = (folder / name).read_text(encoding="utf-8") if (folder / name).exists() else ""
+        if missing := [line for line in lines if line not in text.splitlines()]:
+            write_text(folder / name, "\n".join([*text.splitlines(), *missing, ""]))
+            yield f"Added {', '.join(missing)} to {name}."
+    names_code = b"pipeline/" in (folder / "dvc.yaml").read_bytes()
+    for link in (folder / name for name in ("pipeline", "stages") if folder.resolve() != PACKAGE.resolve().parent):
+        target = PACKAGE.parent / link.name
+        if (
+            link.is_symlink()
+            and link.readlink().name == link.name
+            and not (names_code and link.resolve() == target.resolve())
+        ):
+            link.unlink()
+            yield f"Removed the link {link.name}."
+        if names_code and not os.path.lexists(link):
+            link.symlink_to(target)
+            yield f"Linked {link.name} to this installation, since your dvc.yaml names it."
+        elif (
+            not (names_code or link.is_symlink())
+            and (link / ("team.py" if link.name == "pipeline" else "feeding.py")).exists()
+        ):
+            yield f"The folder {link.name} is an old copy of czsl's code that nothing runs. You may delete it."
+    use_this_installation(folder)
 
 
 def _require_room(folder: Path, names: list[str]) -> None:
@@ -75,18 +109,6 @@ def _require_room(folder: Path, names: list[str]) -> None:
         raise CzslError(f"{folder} is a file. Name a folder.")
     if taken := [name for name in names if os.path.lexists(folder / name)]:
         raise CzslError(f"{folder} already has {', '.join(taken)}, and nothing is overwritten. Name another folder.")
-
-
-def _mend_links(folder: Path, links: dict[str, Path]) -> None:
-    """A workspace that was cloned, or whose installation has moved, has links that lead nowhere."""
-    broken = {name: target for name, target in links.items() if not (folder / name).exists()}
-    if not broken:
-        raise CzslError(f"{folder} is a workspace already, and nothing is overwritten. Name another folder.")
-    for name, target in broken.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).unlink(missing_ok=True)
-        (folder / name).symlink_to(target)
-    log.info("%s is a workspace already. Linked %s to this installation.", folder, ", ".join(broken))
 
 
 def _apply(document: Any, changes: Any) -> None:

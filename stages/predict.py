@@ -14,8 +14,9 @@ from pipeline.sources.header import open_table
 from pipeline.tagging import load
 from pipeline.tagging.tagger import Tagger, warn
 from pipeline.tagging.tags import OnError, Tag
-from stages.choose import Wanted
-from stages.export import make_bundle
+from stages.download import require_current_manifest
+from stages.export import make_export
+from stages.model_selection import RunFilter
 from stages.workspace.layout import Workspace
 
 
@@ -23,7 +24,8 @@ def open_tagger(origin: Path | Workspace, wanted: dict[str, Any]) -> Tagger:
     """From an exported folder, or from the wanted run of a workspace."""
     if isinstance(origin, Path):
         return load(origin)
-    return Tagger(make_bundle(origin, Wanted(**wanted)), origin.root, origin.params.device)
+    require_current_manifest(origin, wanted["dataset"], refuse=False)
+    return Tagger(make_export(origin, RunFilter(**wanted)), origin.root, origin.params.device)
 
 
 def read_allowed(path: Path) -> list[tuple[str, str]]:

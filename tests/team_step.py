@@ -5,23 +5,23 @@ import sys
 import numpy as np
 import torch
 
-from pipeline.features.architectures import ResNet18
-from pipeline.features.recipe import STAGES
+from pipeline.encoders.registry import ResNet18
+from pipeline.features.spec import STAGES
 from pipeline.models.base import Batch, Problem
 from pipeline.models.fine_tuned import Backbone, fine_tuned
 from pipeline.models.sad_sp import SadSp
-from pipeline.settings.training import SadSpOptions, Schedule
-from pipeline.team import joined_team
+from pipeline.settings.training import SadSpOptions, TrainingConfig
+from pipeline.distributed import process_group
 from pipeline.training.loop import make_optimisers, train_batch
 
 
-def gradients(team):
+def gradients(group):
     """For a batch that parts unevenly, and one that leaves a process nothing."""
     torch.manual_seed(0)
     head = SadSp(Problem(3, 4, 960, None), SadSpOptions(hidden_width=8, width=8, dropout=0))
     model = fine_tuned(Backbone(ResNet18(), STAGES[1:], 1e-4, frozen_statistics=True), head).train()
     pixels, labels = torch.randint(256, (5, 32, 32, 3), dtype=torch.uint8), torch.arange(5)
-    optimisers, found = make_optimisers(model, Schedule()), {}
+    optimisers, found = make_optimisers(model, TrainingConfig()), {}
 
     def record(optimiser, *_):
         own = {name: x.grad.clone() for name, x in model.named_parameters() if x.grad is not None}
@@ -31,15 +31,15 @@ def gradients(team):
         optimiser.register_step_pre_hook(record)
     start = {name: x.clone() for name, x in model.state_dict().items()}
     for size in (5, 1):
-        rows, share = team.part_of(np.arange(size))
+        rows, share = group.part_of(np.arange(size))
         model.load_state_dict(start)
-        losses = train_batch(model, optimisers, Batch(pixels[rows], labels[rows] % 3, labels[rows] % 4), team, share)
+        losses = train_batch(model, optimisers, Batch(pixels[rows], labels[rows] % 3, labels[rows] % 4), group, share)
         found[f"losses of {size}"] = torch.tensor(list(losses.values()))
     return found
 
 
 if __name__ == "__main__":
-    with joined_team("cpu") as joined:
+    with process_group("cpu") as joined:
         result = gradients(joined)
-        if joined.leads:
+        if joined.is_main:
             torch.save(result, sys.argv[1])

@@ -8,16 +8,16 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 from toys import czsl, grid_manifest, read_table
 
-from pipeline.analysis.attention import Attention, auroc, ranking_figures
+from pipeline.analysis.attention import Attention, auroc, ranking_metrics
 from pipeline.analysis.cases import changed_cases, primitive_accuracies
-from pipeline.analysis.codes import neighbouring_pairs, probe_figures
+from pipeline.analysis.embeddings import neighbouring_pairs, probe_metrics
 from pipeline.analysis.findings import Findings
 from pipeline.evaluation.blend import PrimitiveScores
-from pipeline.evaluation.leaders import dense_leaders
+from pipeline.evaluation.top_pairs import dense_top_pairs
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
-from pipeline.evaluation.study import Study
+from pipeline.evaluation.evaluator import Evaluator
 from pipeline.reporting.analysis_plots import plot_attention
 
 
@@ -48,20 +48,20 @@ def test_attention_that_knows_the_real_pairs_ranks_them_first_and_seen_pairs_do_
     is_real = is_seen | np.eye(3, 4, 1, dtype=bool)
     knowing = Attention(0.2 + 0.5 * (is_real & ~is_seen), np.arange(3), is_seen, is_real)
     blind = Attention(np.ones((4, 3)), np.arange(4), is_seen.T, is_real.T)
-    figures = ranking_figures(blind, knowing)
+    figures = ranking_metrics(blind, knowing)
     assert [figures[f"AUROC {name}"] for name in ("object attention", "state attention", "both")] == [100, 50, 100]
 
 
 def test_the_probe_reads_the_other_primitive_only_where_it_is():
     manifest, generator = grid_manifest(per_pair=30), np.random.default_rng(0)
 
-    def codes(rows):
+    def embeddings(rows):
         states, objects = (
             np.eye(6)[x] + generator.normal(0, 0.1, (len(rows), 6)) for x in divmod(manifest.pairs[rows], 6)
         )
         return {"state z": np.hstack([states, objects]), "state z′": states, "object z": objects, "object z′": states}
 
-    figures = probe_figures(manifest, codes)
+    figures = probe_metrics(manifest, embeddings)
     assert figures["object from state z"] == figures["state from object z′"] == 100
     assert (
         max(figures[name] for name in ("object from state z′", "state from object z", "state from object label")) < 20
@@ -77,7 +77,7 @@ def test_table_7_by_hand():
     # Pairs 0 and 3 are seen. The best HM is at a bias just under 0.8, where the second and the last are wrong.
     scores = np.array([[0.9, 0.1, 0, 0], [0, 0, 0.2, 0.9], [0.5, 0.4, 0, 0], [0.5, 0.3, 0, 0], [0, 0, 0.1, 0.9]])
     space = PairSpace(2, 2, np.array([0, 3]))
-    figures = primitive_accuracies(Evaluation(dense_leaders([scores], space), np.array([0, 3, 1, 1, 2]), space))
+    figures = primitive_accuracies(Evaluation(dense_top_pairs([scores], space), np.array([0, 3, 1, 1, 2]), space))
     assert figures == pytest.approx({"HM state": 100, "HM object": 60, "Unseen state": 100, "Unseen object": 100})
 
 
@@ -96,7 +96,7 @@ def test_the_gallery_tells_what_attention_mended_from_what_it_spoiled():
         scores[split] = ProductScores(
             PrimitiveScores(plain, attention, plain), PrimitiveScores(objects, objects, objects)
         )
-    cases = {case["kind"]: case for case in changed_cases(Study(manifest, scores), (0.25, 0.05))}
+    cases = {case["kind"]: case for case in changed_cases(Evaluator(manifest, scores), (0.25, 0.05))}
     assert [case["count"] for case in cases.values()] == [1, 0, 0, 1, 0]
     (mended,), (spoiled,), rows = (
         cases["SA mended"]["examples"],

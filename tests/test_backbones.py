@@ -14,9 +14,9 @@ from toys import PATTERNS, czsl, error_of, make_photos, picture, read_table, set
 
 from pipeline.datasets.images import centre_crop
 from pipeline.features import encoder, runtimes
-from pipeline.features.architectures import build_backbone, load_resnet18, stage_widths
-from pipeline.features.backbone import Normalise
-from pipeline.features.recipe import ARRAYS, Recipe
+from pipeline.encoders.registry import build_backbone, load_resnet18, stage_widths
+from pipeline.encoders.base import Normalise
+from pipeline.features.spec import ARRAYS, FeatureSpec
 from pipeline.settings.data import ExtractSettings
 
 PIXELS = np.stack([picture("red", pattern, 0) for pattern in PATTERNS])
@@ -69,7 +69,7 @@ def test_another_backbone_gives_its_librarys_feature_and_an_export_that_stands_a
 
 @pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_efficientnet", "swin_tiny_patch4_window7_224"])
 def test_timms_families_give_five_stages(name):
-    backbone = build_backbone(Recipe(name, "", "", 64, 64))
+    backbone = build_backbone(FeatureSpec(name, "", "", 64, 64))
     widths = stage_widths(backbone, 64)
     assert len(widths) == 5
     assert widths[-1] == backbone.net.feature_info.channels()[-1]
@@ -132,8 +132,8 @@ def test_only_fast_decodes_a_large_jpeg_reduced(tmp_path, monkeypatch):
     monkeypatch.setattr(encoder, "cpu_network", lambda *_: np.asarray)
     monkeypatch.setattr(encoder, "centre_crop", lambda image, *_: sizes.append(image.size) or PIXELS[0])
     for reduced in (False, True):
-        recipe = Recipe("resnet18", "", "", 100, 96, reduced_decoding=reduced)
-        list(encoder.Encoder(None, recipe, torch.device("cpu")).encode([path]))
+        spec = FeatureSpec("resnet18", "", "", 100, 96, reduced_decoding=reduced)
+        list(encoder.FeatureExtractor(None, spec, torch.device("cpu")).encode([path]))
     assert sizes == [(640, 480), (160, 120)]
 
 

@@ -9,18 +9,18 @@ from pipeline.episodes.sampler import EpisodeSampler
 from pipeline.evaluation.blend import PAPER_BLEND
 from pipeline.evaluation.space import CLOSED_WORLD, PairSpace
 from pipeline.models import pair_network, tmn
-from pipeline.models.base import Batch, Problem, Vocabulary
+from pipeline.models.base import Batch, Problem, LabelEmbeddings
 from pipeline.models.compcos import feasibility
-from pipeline.models.episodic import EpisodicProblem
+from pipeline.models.few_shot import EpisodicProblem
 from pipeline.models.layers import Dropout
-from pipeline.models.pair_network import Lesson, triplet_loss
+from pipeline.models.pair_network import PairBatch, triplet_loss
 from pipeline.models.symnet import distance
 from pipeline.settings.episodic import EpisodeSettings
 from pipeline.settings.params import Params
-from pipeline.settings.registry import EPISODIC_MODELS, MODELS
+from pipeline.models.registry import EPISODIC_MODELS, MODELS
 from pipeline.training.adaptation import adapt, logits_with
-from pipeline.training.bilevel import EpisodicData, meta_loss, validation_figures
-from pipeline.training.choosing import choose_on_validation
+from pipeline.training.episodic_loop import EpisodicData, meta_loss, validation_metrics
+from pipeline.training.tuning import tune_on_validation
 from pipeline.training.inference import score_split
 from pipeline.training.loop import fit
 from pipeline.training.sources import CachedSource
@@ -29,7 +29,7 @@ MANIFEST = grid_manifest(episodic="train")
 SEEN = torch.tensor(MANIFEST.pairs_of("train"))
 FEATURES = additive_features(MANIFEST, 32)
 SOURCE = CachedSource(FEATURES, torch.device("cpu"))
-LABELS = Vocabulary(*normalize(torch.randn(2, 6, 12, generator=torch.Generator().manual_seed(0)), dim=2))
+LABELS = LabelEmbeddings(*normalize(torch.randn(2, 6, 12, generator=torch.Generator().manual_seed(0)), dim=2))
 IMAGES = torch.from_numpy(FEATURES[::40])
 OPEN_WORLD = ["le", "aop", "tmn", "symnet", "compcos-cw", "compcos", "cge", "visprod", "kg-sp"]
 EPISODIC = ["le", "tmn", "symnet", "compcos", "cge"]
@@ -39,16 +39,16 @@ SMALL = {"hidden_width": 32, "width": 16, "dropout": 0.0, "graph_width": 16, "mo
 def build(name, labels=LABELS, **changes):
     entry = MODELS[name]
     small = {key: value for key, value in SMALL.items() if key in entry.options.model_fields}
-    schedule, options = Params().open_world(
+    config, options = Params().open_world(
         name, entry, small | {"epochs": 12, "batch_size": 32, "learning_rate": 1e-2} | changes
     )
     torch.manual_seed(0)
-    return entry.load()(Problem(6, 6, 32, SEEN, labels), options), schedule
+    return entry.load()(Problem(6, 6, 32, SEEN, labels), options), config
 
 
 def trained(name, **changes):
-    model, schedule = build(name, **changes)
-    fit(model, SOURCE, MANIFEST, schedule, 0)
+    model, config = build(name, **changes)
+    fit(model, SOURCE, MANIFEST, config, 0)
     return model.eval()
 
 
@@ -59,20 +59,20 @@ def episodes():
 
 
 def build_episodic(name):
-    schedule, options = Params().episodic(name, EPISODIC_MODELS[name], {"width": 16})
+    config, options = Params().episodic(name, EPISODIC_MODELS[name], {"width": 16})
     torch.manual_seed(0)
-    return EPISODIC_MODELS[name].load()(EpisodicProblem(32, 12), options).eval(), schedule
+    return EPISODIC_MODELS[name].load()(EpisodicProblem(32, 12), options).eval(), config
 
 
 @pytest.mark.parametrize("name", OPEN_WORLD)
 def test_a_baseline_learns_unseen_pairs_and_its_weights_hold_all_that_it_needs(name):
-    model, schedule = build(name)
-    run = fit(model, SOURCE, MANIFEST, schedule, 0)
+    model, config = build(name)
+    run = fit(model, SOURCE, MANIFEST, config, 0)
     assert max(record["val/U"] for record in run.history) > 60  # chance among the six unseen pairs is 17
-    again = build(name, Vocabulary(torch.zeros(6, 12), torch.zeros(6, 12)))[0]
+    again = build(name, LabelEmbeddings(torch.zeros(6, 12), torch.zeros(6, 12)))[0]
     again.load_state_dict(model.state_dict())
     first, second = (
-        score_split(x, SOURCE, MANIFEST, "test").leaders(PairSpace.of(MANIFEST), PAPER_BLEND) for x in (model, again)
+        score_split(x, SOURCE, MANIFEST, "test").top_pairs(PairSpace.of(MANIFEST), PAPER_BLEND) for x in (model, again)
     )
     assert (first.unseen.score == second.unseen.score).all()
 
@@ -126,7 +126,7 @@ def test_tmn_is_its_modules_gated_by_the_pair_one_image_and_pair_at_a_time():
     scores = model.pair_scores(IMAGES)
     for image, pair in ((0, 0), (3, 17), (7, 35)):
         gates, first = (
-            network.gates(model.vocabulary, torch.tensor([pair]))[0],
+            network.gates(model.labels, torch.tensor([pair]))[0],
             network.image(IMAGES[image]).relu().view(4, -1),
         )
         second = [(network.weights[j] @ (gates[j] @ first) + network.biases[j]).relu() for j in range(4)]
@@ -149,10 +149,10 @@ def test_symnet_barely_moves_an_image_to_add_its_own_state_or_to_remove_another(
 @pytest.mark.parametrize("name", ["compcos-cw", "compcos"])
 def test_compcos_is_a_scaled_cosine_and_only_the_open_world_one_learns_from_unseen_pairs(name):
     model = build(name)[0].eval()
-    pairs, scores = model.network.projection(*model.vocabulary, torch.arange(36)), model.pair_scores(IMAGES)
+    pairs, scores = model.network.projection(*model.labels, torch.arange(36)), model.pair_scores(IMAGES)
     expected = 20 * cosine_similarity(model.network.image(IMAGES)[:, None], pairs, dim=2)
     torch.testing.assert_close(scores, expected, atol=1e-4, rtol=0)
-    loss = model.network.losses(Lesson(IMAGES, SEEN[:8], SEEN), model.vocabulary)["pairs"]
+    loss = model.network.losses(PairBatch(IMAGES, SEEN[:8], SEEN), model.labels)["pairs"]
     rivals = scores[:, SEEN] if name == "compcos-cw" else scores
     torch.testing.assert_close(loss, rivals.logsumexp(1) - scores[torch.arange(8), SEEN[:8]], atol=1e-4, rtol=0)
 
@@ -161,10 +161,10 @@ def test_compcos_margins_follow_feasibility_and_warm_up():
     states, objects = torch.eye(2), torch.tensor([[1.0, 0], [0.6, 0.8], [0, 1]])
     seen = torch.tensor([0, 4, 5])  # state 0 with object 0; state 1 with objects 1 and 2
     expected = torch.tensor([[1, 0.6 / 2, 0], [0.6 / 2, 1, 1]])
-    torch.testing.assert_close(feasibility(Vocabulary(states, objects), seen), expected)
+    torch.testing.assert_close(feasibility(LabelEmbeddings(states, objects), seen), expected)
     network = build("compcos")[0].network
     for epoch, alpha in ((0, 0), (3, 0.08), (15, 0.4), (99, 0.4)):
-        margins = network.margins(Lesson(IMAGES, seen, seen, epoch), Vocabulary(states, objects))
+        margins = network.margins(PairBatch(IMAGES, seen, seen, epoch), LabelEmbeddings(states, objects))
         assert margins.tolist() == pytest.approx([0, 0.3 * alpha, 0, 0.3 * alpha, 0, 0])
 
 
@@ -197,38 +197,38 @@ def test_kg_sp_drops_unrelated_unseen_pairs_in_the_open_world_only_and_validatio
     dropped = {pair for pair in range(0, 36, 7) if cosines[pair] <= cosines.median()}
     assert dropped == set((~model.feasible_pairs()).nonzero().flatten().tolist()) != set()
     scores = score_split(model, SOURCE, MANIFEST, "test")
-    assert not dropped & set(scores.leaders(PairSpace.of(MANIFEST), PAPER_BLEND).unseen.pair)
-    assert dropped <= set(scores.leaders(PairSpace.of(MANIFEST, CLOSED_WORLD), PAPER_BLEND).unseen.pair)
-    choose_on_validation(model, SOURCE, MANIFEST)
+    assert not dropped & set(scores.top_pairs(PairSpace.of(MANIFEST), PAPER_BLEND).unseen.pair)
+    assert dropped <= set(scores.top_pairs(PairSpace.of(MANIFEST, CLOSED_WORLD), PAPER_BLEND).unseen.pair)
+    tune_on_validation(model, SOURCE, MANIFEST)
     assert model.feasible_pairs().all()  # here every unseen pair is real
 
 
 @pytest.mark.parametrize("name", EPISODIC)
 def test_in_episodes_a_baseline_has_the_open_worlds_network_fits_its_support_and_keeps_queries_apart(name):
-    (model, schedule), data = build_episodic(name), episodes()
+    (model, config), data = build_episodic(name), episodes()
     assert isinstance(build(name)[0].network, type(model.network))
-    assert validation_figures(model, data, 2, schedule, meta_learned=False)["SA"].value > 50  # chance is 11
-    support, queries, vocabulary = data.load(data.samplers["val"].episode(2, 0, 0))
-    adapted = adapt(model, support, vocabulary, schedule, meta_learned=True)
-    together, alone = (logits_with(model, adapted, x, vocabulary) for x in (queries.features, queries.features[:1]))
+    assert validation_metrics(model, data, 2, config, meta_learned=False)["SA"].value > 50  # chance is 11
+    support, queries, labels = data.load(data.samplers["val"].episode(2, 0, 0))
+    adapted = adapt(model, support, labels, config, meta_learned=True)
+    together, alone = (logits_with(model, adapted, x, labels) for x in (queries.features, queries.features[:1]))
     torch.testing.assert_close(together[:1], alone, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", [name for name in EPISODIC if EPISODIC_MODELS[name].maml])
 def test_a_baselines_meta_gradient_matches_finite_differences(name):
-    (model, schedule), data = build_episodic(name), episodes()
-    support, queries, vocabulary = data.load(data.samplers["val"].episode(2, 0, 0))
+    (model, config), data = build_episodic(name), episodes()
+    support, queries, labels = data.load(data.samplers["val"].episode(2, 0, 0))
     episode = (
         *(x._replace(features=x.features.double()) for x in (support, queries)),
-        Vocabulary(*(x.double() for x in vocabulary)),
+        LabelEmbeddings(*(x.double() for x in labels)),
     )
     weight = model.double().network.image[0].weight
     direction = torch.randn_like(weight)
-    slope = (torch.autograd.grad(meta_loss(model, *episode, schedule), weight)[0] * direction).sum()
+    slope = (torch.autograd.grad(meta_loss(model, *episode, config), weight)[0] * direction).sum()
     ends = []
     for step in (1e-8, -2e-8):
         weight.data += step * direction
-        ends.append(meta_loss(model, *episode, schedule).item())
+        ends.append(meta_loss(model, *episode, config).item())
     assert slope.item() == pytest.approx((ends[0] - ends[1]) / 2e-8, rel=1e-4)
 
 

@@ -8,12 +8,12 @@ from pipeline.evaluation.calibration import (
     Outcomes,
     Platt,
     calibration_error,
-    confidence_figures,
+    confidence_metrics,
     coverage,
-    logit_crowds,
+    logit_mass,
     tempered,
 )
-from pipeline.evaluation.leaders import dense_leaders
+from pipeline.evaluation.top_pairs import dense_top_pairs
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
@@ -27,12 +27,12 @@ def test_the_first_tags_confidence_needs_no_array_of_all_pairs(is_product, seed,
     space, truth = PairSpace(4, 5, generator.choice(20, seen_pairs, replace=False)), generator.integers(20, size=30)
     states, objects = generator.dirichlet(np.ones(4), 30), generator.dirichlet(np.ones(5), 30)
     scores = (states[:, :, None] * objects[:, None]).reshape(30, -1) if is_product else generator.normal(0, 3, (30, 20))
-    leaders = dense_leaders([scores], space)
+    top_pairs = dense_top_pairs([scores], space)
     if is_product:
-        crowds = ProductScores(PrimitiveScores(states), PrimitiveScores(objects)).crowds(space, PAPER_BLEND, leaders)
+        softmax_mass = ProductScores(PrimitiveScores(states), PrimitiveScores(objects)).softmax_mass(space, PAPER_BLEND, top_pairs)
     else:
-        crowds = logit_crowds(scores, space)
-    confidence, right = Outcomes.of(Evaluation(leaders, truth, space), crowds, is_product).first_tags(bias)
+        softmax_mass = logit_mass(scores, space)
+    confidence, right = Outcomes.of(Evaluation(top_pairs, truth, space), softmax_mass, is_product).first_tags(bias)
     dense = (product_probabilities if is_product else logit_probabilities)(scores, space, bias)
     assert confidence == pytest.approx(dense.max(axis=1))
     assert (right == (dense.argmax(axis=1) == truth)).all()
@@ -80,5 +80,5 @@ def test_error_coverage_and_thresholds_by_hand():
     scores, right = np.array([0.95, 0.95, 0.55, 0.15]), np.array([True, False, True, False])
     assert calibration_error(scores, right) == pytest.approx(100 * (2 * 0.45 + 0.45 + 0.15) / 4)
     assert coverage(scores, right)["accuracy"] == pytest.approx([1, 1 / 2, 2 / 3, 1 / 2])
-    figures = confidence_figures(scores, right, Platt())
+    figures = confidence_metrics(scores, right, Platt())
     assert (figures["tagged@0.5"], figures["accuracy@0.5"]) == pytest.approx((75, 200 / 3))

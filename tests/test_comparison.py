@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from toys import czsl, error_of, read_table, set_params
 
-from pipeline.settings.registry import EPISODIC_MODELS, MODELS
-from pipeline.training.checkpoint import read_card
+from pipeline.models.registry import EPISODIC_MODELS, MODELS
+from pipeline.training.checkpoint import read_metadata
 
 NARROW = {"hidden_width": 16, "width": 16}
 BASELINES = ("le", "aop", "tmn", "symnet", "compcos-cw", "compcos", "cge", "kg-sp")
@@ -59,12 +59,12 @@ def test_the_search_keeps_the_best_on_validation_for_every_seed_and_survives_div
         czsl(stage, "--dataset", "toy")
     czsl("report")
     for seed in (0, 1):
-        card = read_card(Path(f"data/models/toy/open-world/visprod-pp-ff-seed{seed}/weights.safetensors"))
-        assert card.schedule["learning_rate"] == 5e-3
-        assert card.search[0]["merit"] < card.search[1]["merit"]
-    assert read_card(Path("data/models/toy/open-world/facet-ff-seed0/weights.safetensors")).search == []
+        metadata = read_metadata(Path(f"data/models/toy/open-world/visprod-pp-ff-seed{seed}/weights.safetensors"))
+        assert metadata.schedule["learning_rate"] == 5e-3
+        assert metadata.search[0]["merit"] < metadata.search[1]["merit"]
+    assert read_metadata(Path("data/models/toy/open-world/facet-ff-seed0/weights.safetensors")).search == []
     fitted, learnt = (
-        read_card(Path(f"data/models/toy/episodic/visprod-ff-seed1/{x}-k1.safetensors")) for x in ("full", "maml")
+        read_metadata(Path(f"data/models/toy/episodic/visprod-ff-seed1/{x}-k1.safetensors")) for x in ("full", "maml")
     )
     assert (
         fitted.schedule["fit_learning_rate"]

@@ -14,7 +14,7 @@ from mirror import IMAGELESS, IMAGES, LISTS, rl_czsl, standard, tarred, within, 
 from toys import czsl, error_of, set_params
 
 from pipeline.datasets.manifest import read_manifest
-from pipeline.downloads import shelf, transfer
+from pipeline.downloads import cache, transfer
 from pipeline.errors import CzslError
 from pipeline.evaluation.space import PairSpace
 from pipeline.settings.data import DownloadSettings
@@ -40,7 +40,7 @@ def served(workspace, mirror, waits):
 @pytest.fixture
 def fetch(tmp_path, mirror, waits):
     def fetch(*names, **settings):
-        own = shelf.Shelf(tmp_path / "shelf", DownloadSettings(**settings), tmp_path)
+        own = cache.DownloadCache(tmp_path / "shelf", DownloadSettings(**settings), tmp_path)
         return own.file("big.zip", [f"{mirror.url}/{name}" for name in names]).read_bytes()
 
     mirror.files |= {"big": BIG, "page": HTML, "cut": BIG[:-30], "empty": b""}
@@ -110,8 +110,8 @@ def test_missing_split_files_and_too_many_missing_images_are_named(served, works
 def test_a_drive_folder_is_listed_and_its_files_fetched_by_id(served, workspace, monkeypatch):
     listed = [SimpleNamespace(id=name, path=name.removeprefix("rl/")) for name in served.files]
     monkeypatch.setattr("gdown.download_folder", lambda **_: listed)
-    monkeypatch.setattr(shelf, "DRIVE_FOLDER", f"{served.url}/folders/")
-    monkeypatch.setattr(shelf, "DRIVE_FILE", f"{served.url}/")
+    monkeypatch.setattr(cache, "DRIVE_FOLDER", f"{served.url}/folders/")
+    monkeypatch.setattr(cache, "DRIVE_FILE", f"{served.url}/")
     set_params(workspace, download={"addresses": {"rl_czsl": [f"{served.url}/folders/id"]}})
     assert len(download("rl-act")[0].rows) == 48
     listed.clear()
@@ -201,16 +201,16 @@ def test_free_space_is_checked_first(fetch, monkeypatch):
 def test_unpacking_cannot_write_outside_its_folder(tmp_path, pack, name):
     (tmp_path / "x").write_bytes(pack({"fine": b"1", name.format(root=tmp_path): b"2"}))
     with pytest.raises(CzslError, match="outside its folder"):
-        shelf.unpack(tmp_path / "x", tmp_path / "folder")
+        cache.unpack(tmp_path / "x", tmp_path / "folder")
     assert [path.name for path in tmp_path.iterdir()] == ["x"]
 
 
 def test_unpacking_makes_no_links_and_a_cut_tar_is_a_flaw(tmp_path):
     (tmp_path / "x").write_bytes(content := tarred({"link": str(tmp_path), "link/out": b"2"}))
-    shelf.unpack(tmp_path / "x", tmp_path / "folder")
+    cache.unpack(tmp_path / "x", tmp_path / "folder")
     assert not (tmp_path / "out").exists()
     (tmp_path / "x").write_bytes(content[:-6])
-    assert "cut" in shelf.flaw(tmp_path / "x", "x.tar.gz")
+    assert "cut" in cache.flaw(tmp_path / "x", "x.tar.gz")
 
 
 def test_another_pairs_picture_never_stands_in_for_a_missing_one(tmp_path):

@@ -7,18 +7,18 @@ from PIL import Image
 from safetensors.torch import load_file
 from toys import czsl, read_table, run_stages, set_params, shrink
 
-from pipeline.features.architectures import Conv4
-from pipeline.models.base import Vocabulary
-from pipeline.models.episodic import EpisodicProblem
+from pipeline.encoders.registry import Conv4
+from pipeline.models.base import LabelEmbeddings
+from pipeline.models.few_shot import EpisodicProblem
 from pipeline.models.fine_tuned import Backbone, FineTunedEpisodic
 from pipeline.models.metacgl import MetaCgl
 from pipeline.settings.data import BENCHMARKS
-from pipeline.settings.episodic import MetaCglOptions, MetaSchedule
-from pipeline.settings.training import Schedule
+from pipeline.settings.episodic import MetaCglOptions, EpisodicConfig
+from pipeline.settings.training import TrainingConfig
 from pipeline.training import loop, progress
 from pipeline.training.adaptation import Labelled, adapt, logits_with
 from pipeline.training.building import build_model
-from pipeline.training.checkpoint import read_card, read_checkpoint
+from pipeline.training.checkpoint import read_metadata, read_checkpoint
 from pipeline.training.image_source import augmented
 
 RUN = ["--dataset", "toy", "--model", "sad-sp", "--mode", "end-to-end", "--seed", 0]
@@ -37,10 +37,10 @@ def test_fine_tuning_trains_the_backbone_with_its_own_rate_and_predict_agrees_wi
     set_params(finished, modes=["ff", "end-to-end"], models=["sad-sp"], episodic_models=[], seeds=[0])
     set_params(finished, end_to_end={"backbone_learning_rate": 1e-4})
     run_stages("toy")
-    (card, tuned), start = read_checkpoint(CHECKPOINT), load_file(weights)
+    (metadata, tuned), start = read_checkpoint(CHECKPOINT), load_file(weights)
     assert 0 < np.abs(tuned["backbone.network.conv1.weight"] - start["conv1.weight"].numpy()).max() < 1e-3
     assert (tuned["backbone.network.bn1.running_mean"] == start["bn1.running_mean"].numpy()).all()
-    optimisers = loop.make_optimisers(build_model(card), Schedule(**card.schedule))
+    optimisers = loop.make_optimisers(build_model(metadata), TrainingConfig(**metadata.schedule))
     assert [[group["lr"] for group in x.param_groups] for x in optimisers] == [[2e-4], [5e-3, 1e-4]]
     assert list(read_table(finished / "reports/sad-sp/table1.csv")["mode"]) == ["ff", "end-to-end"]
     czsl("export", *RUN, "model")
@@ -62,13 +62,13 @@ def test_fine_tuning_resumes_exactly(finished, monkeypatch):
         made.unlink()
     monkeypatch.setattr(progress, "SAVE_SECONDS", 0)
     with monkeypatch.context() as patch:
-        save = progress.Progress._save
+        save = progress.TrainingState._save
 
         def save_and_stop(*given):
             save(*given)
             raise KeyboardInterrupt
 
-        patch.setattr(progress.Progress, "_save", save_and_stop)
+        patch.setattr(progress.TrainingState, "_save", save_and_stop)
         czsl("train", *RUN, fails=True)
     (state,) = (finished / ".scratch/made").glob("*.resume")
     assert "Resuming after round 1" in czsl("train", *RUN).stderr
@@ -91,10 +91,10 @@ def test_no_statistics_pass_between_queries_through_the_backbone(adapt_backbone)
     torch.manual_seed(0)
     head = MetaCgl(EpisodicProblem(64, 6), MetaCglOptions(width=8))
     model = FineTunedEpisodic(Backbone(Conv4(64), ["features"], 0.1, True), head, adapt_backbone).train()
-    pixels, vocabulary = torch.randint(256, (8, 16, 16, 3), dtype=torch.uint8), Vocabulary(*torch.randn(2, 2, 6))
-    adapted = adapt(model, Labelled(pixels[:4], torch.arange(4)), vocabulary, MetaSchedule(), True)
+    pixels, labels = torch.randint(256, (8, 16, 16, 3), dtype=torch.uint8), LabelEmbeddings(*torch.randn(2, 2, 6))
+    adapted = adapt(model, Labelled(pixels[:4], torch.arange(4)), labels, EpisodicConfig(), True)
     assert any(name.startswith("backbone") for name in adapted) == adapt_backbone
-    together, alone = (logits_with(model, adapted, x, vocabulary)[0] for x in (pixels[4:], pixels[4:5]))
+    together, alone = (logits_with(model, adapted, x, labels)[0] for x in (pixels[4:], pixels[4:5]))
     torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)
 
 
@@ -119,5 +119,5 @@ def test_the_paper_preset_makes_both_papers_tables_in_both_modes(tmp_path, monke
         [5.9, 1.002],
     ]
     assert set(read_table(root / "reports/results.csv")["model"]) == {"sad-sp", "metacgl"}
-    card = read_card(root / "data/models/rl-act/episodic/metacgl-end-to-end-seed0/full-k1.safetensors")
-    assert card.recipe.backbone == "conv4"
+    metadata = read_metadata(root / "data/models/rl-act/episodic/metacgl-end-to-end-seed0/full-k1.safetensors")
+    assert metadata.recipe.backbone == "conv4"

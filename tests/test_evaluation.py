@@ -10,10 +10,10 @@ from toys import czsl, error_of
 
 import czsl as api
 from pipeline.errors import CzslError
-from pipeline.evaluation import foreign, leaders, shortlist
+from pipeline.evaluation import foreign, top_pairs, shortlist
 from pipeline.evaluation.blend import BRANCH_ABLATIONS, MODULE_ABLATIONS, Blend, Gamma, PrimitiveScores
 from pipeline.evaluation.blend import revised_probability as revised
-from pipeline.evaluation.leaders import Best, Leaders, dense_leaders, product_leaders
+from pipeline.evaluation.top_pairs import Best, TopPairs, dense_top_pairs, product_top_pairs
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
@@ -100,8 +100,8 @@ def test_figures_match_brute_force(kind, seed, levels, closed):
 def test_the_bounded_search_finds_what_scoring_every_pair_does(seed, levels, shape):
     _, _, factors, seen, _, dense = random_case(seed, "plain", levels, False, shape, images=30)
     space = PairSpace(*shape, np.flatnonzero(seen))
-    assert max(len(space.seen), len(space.unseen)) > leaders.FEW_CANDIDATES
-    found = product_leaders(*factors, space)
+    assert max(len(space.seen), len(space.unseen)) > top_pairs.FEW_CANDIDATES
+    found = product_top_pairs(*factors, space)
     for best, mask in ((found.seen, seen), (found.unseen, ~seen)):
         assert (best.pair == np.where(mask, dense, -1).argmax(1)).all()
         assert (best.score == dense[:, mask].max(1)).all()
@@ -126,11 +126,11 @@ def test_a_shortlist_gives_the_leaders_of_scoring_every_pair_at_any_gamma(monkey
         for terms in [(), *MODULE_ABLATIONS.values(), *BRANCH_ABLATIONS.values()]:
             blend = Blend.of(*gamma).without(terms)
             dense = revised(parts[0], blend.state)[:, :, None] * revised(parts[1], blend.object)[:, None]
-            own = found.leaders(blend)
+            own = found.top_pairs(blend)
             for best, mask in ((own.seen, seen), (own.unseen, ~seen)):
                 scores = np.where(mask & allowed, dense.reshape(1500, -1), -np.inf)
                 assert (best.score == scores.max(1)).all()
-                assert (best.pair == (scores.argmax(1) if mask.any() else leaders.NO_PAIR)).all()
+                assert (best.pair == (scores.argmax(1) if mask.any() else top_pairs.NO_PAIR)).all()
 
 
 @given(st.integers(0, 10**6), st.sampled_from([2, 64]))
@@ -138,7 +138,7 @@ def test_a_shortlist_gives_the_leaders_of_scoring_every_pair_at_any_gamma(monkey
 def test_the_exact_curve_holds_every_point_and_its_best_bias_is_best(seed, levels):
     truth, _, _, seen, _, dense = random_case(seed, "plain", levels, False, images=200)
     space = PairSpace(4, 5, np.flatnonzero(seen))
-    evaluation = Evaluation(dense_leaders([dense], space), truth, space)
+    evaluation = Evaluation(dense_top_pairs([dense], space), truth, space)
     curve = evaluation.exact_curve()
     gaps = np.unique(dense[:, seen].max(1) - dense[:, ~seen].max(1))
     points = {tuple(accuracies(dense, truth, seen, bias)) for bias in [*(gaps - 1e-6), *(gaps + 1e-6)]}
@@ -147,17 +147,17 @@ def test_the_exact_curve_holds_every_point_and_its_best_bias_is_best(seed, level
         accuracies(dense, truth, seen, bias) for bias in curve.biases
     ]
     best = max(2 * s * u / (s + u) if s + u else 0 for s, u in points)
-    assert evaluation.figures_at(curve.best_bias())["HM"] == pytest.approx(100 * best)
+    assert evaluation.metrics_at(curve.best_bias())["HM"] == pytest.approx(100 * best)
     s, u = accuracies(dense, truth, seen, curve.best_bias(unseen_share=0.1))
     assert 0.9 * s + 0.1 * u == pytest.approx(max(0.9 * s + 0.1 * u for s, u in points))
 
 
 def test_the_exact_area_of_a_hand_worked_case():
     # Seen images are lost at biases 1 and 3, and unseen ones won at 2 and 4: one of four orderings is right.
-    found = Leaders(Best(np.zeros(4, int), np.array([1.0, 3, 2, 4])), Best(np.ones(4, int), np.zeros(4)))
+    found = TopPairs(Best(np.zeros(4, int), np.array([1.0, 3, 2, 4])), Best(np.ones(4, int), np.zeros(4)))
     evaluation = Evaluation(found, np.array([0, 0, 1, 1]), PairSpace(1, 2, np.array([0])))
-    assert evaluation.figures()["AUC-exact"] == 25
-    assert evaluation.figures_at(2.5) == {"S": 50, "U": 50, "HM": 50, "accuracy": 50, "state": 100, "object": 50}
+    assert evaluation.metrics()["AUC-exact"] == 25
+    assert evaluation.metrics_at(2.5) == {"S": 50, "U": 50, "HM": 50, "accuracy": 50, "state": 100, "object": 50}
 
 
 def test_no_array_of_images_by_pairs_is_made():

@@ -18,10 +18,10 @@ from toys import PATTERNS, czsl, error_of, make_photos, picture, set_params
 
 from pipeline.datasets.manifest import Manifest, Row, read_manifest, streamed_manifest, write_manifest
 from pipeline.features import encoder, extraction, runtimes
-from pipeline.features.architectures import load_resnet18
-from pipeline.features.backbone import IMAGENET_MEAN, IMAGENET_STD, focus_pool
+from pipeline.encoders.registry import load_resnet18
+from pipeline.encoders.base import IMAGENET_MEAN, IMAGENET_STD, focus_pool
 from pipeline.features.cache import open_cache
-from pipeline.features.recipe import STAGES, Recipe
+from pipeline.features.spec import STAGES, FeatureSpec
 from pipeline.parallel import batched
 from pipeline.storage.digests import value_digest
 
@@ -96,7 +96,7 @@ def test_other_weights_or_another_transform_make_the_cache_invalid(workspace, ta
 
 
 def test_a_broken_off_run_leaves_no_cache_and_resumes(workspace, table, monkeypatch):
-    encode = encoder.Encoder.encode
+    encode = encoder.FeatureExtractor.encode
 
     def break_off(self, paths):
         yield from list(encode(self, paths))[:2]
@@ -105,7 +105,7 @@ def test_a_broken_off_run_leaves_no_cache_and_resumes(workspace, table, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(encoder, "CPU_BATCH_PIXELS", 4 * 32 * 32)
         patch.setattr(extraction, "SHARD_ROWS", 4)
-        patch.setattr(encoder.Encoder, "encode", break_off)
+        patch.setattr(encoder.FeatureExtractor, "encode", break_off)
         czsl("extract", "--dataset", "toy", fails=True)
     assert not (workspace / "data/features/toy.h5").exists()
     shard = next((workspace / ".scratch/features").rglob("*.safetensors"))
@@ -133,7 +133,7 @@ def numbered_manifest(path, count, distinct):
 def test_extraction_holds_no_object_for_each_picture_and_encodes_a_repeated_one_once(tmp_path, monkeypatch):
     monkeypatch.setattr(extraction, "SHARD_ROWS", 256)
     monkeypatch.setattr(extraction, "BLOCK_ROWS", 256)
-    recipe, held = Recipe("own", "", "", 8, 8, widths=(1,) * 5), []
+    spec, held = FeatureSpec("own", "", "", 8, 8, widths=(1,) * 5), []
 
     def encode(paths):
         nonlocal encoded
@@ -149,7 +149,7 @@ def test_extraction_holds_no_object_for_each_picture_and_encodes_a_repeated_one_
         gc.collect()
         before = sys.getallocatedblocks()
         with streamed_manifest(folder / "manifest.csv") as rows:
-            extraction.extract_features(rows, recipe, lambda: SimpleNamespace(encode=encode), folder, folder / "x.h5")
+            extraction.extract_features(rows, spec, lambda: SimpleNamespace(encode=encode), folder, folder / "x.h5")
         assert encoded == count - 50
         found = open_cache(folder / "x.h5", read_manifest(folder / "manifest.csv")).read()
         assert found[:, 0].tolist() == [at % (count - 50) for at in range(count)]

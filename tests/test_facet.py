@@ -9,17 +9,17 @@ from toys import additive_features, grid_manifest
 
 from pipeline.episodes.sampler import EpisodeSampler
 from pipeline.models import moments
-from pipeline.models.base import Batch, Problem, Vocabulary
-from pipeline.models.episodic import EpisodicProblem
+from pipeline.models.base import Batch, Problem, LabelEmbeddings
+from pipeline.models.few_shot import EpisodicProblem
 from pipeline.models.facet import Facet, discriminant, feasibility
 from pipeline.models.meta_facet import MetaFacet, ridge_weights
 from pipeline.models.moments import Moments, Standardise, chosen_columns
-from pipeline.settings.episodic import EpisodeSettings, MetaSchedule
+from pipeline.settings.episodic import EpisodeSettings, EpisodicConfig
 from pipeline.settings.facet import FacetOptions, MetaFacetOptions
-from pipeline.settings.training import Schedule
+from pipeline.settings.training import TrainingConfig
 from pipeline.training.adaptation import Labelled, adapt, logits_with
-from pipeline.training.bilevel import EpisodicData, meta_train, validation_figures
-from pipeline.training.choosing import choose_on_validation, set_choices
+from pipeline.training.episodic_loop import EpisodicData, meta_train, validation_metrics
+from pipeline.training.tuning import tune_on_validation, set_choices
 from pipeline.training.loop import fit, validate
 from pipeline.training.sources import CachedSource, passes_over
 
@@ -41,14 +41,14 @@ def facet(features, epochs=3, **options):
     model = Facet(Problem(6, 6, 60, seen, None, WIDTHS), FacetOptions(width=16, **options))
     with torch.no_grad():
         model.prepare(passes_over(source, MANIFEST, MANIFEST.indices("train")))
-    fit(model, source, MANIFEST, Schedule(epochs=epochs, batch_size=32, learning_rate=1e-2), 0)
+    fit(model, source, MANIFEST, TrainingConfig(epochs=epochs, batch_size=32, learning_rate=1e-2), 0)
     return model, source
 
 
 def meta_facet(features):
     torch.manual_seed(0)
     rules = EpisodeSettings(ways=3, shots=[2], queries=3, val_episodes=30)
-    sampler, labels = EpisodeSampler(MANIFEST, "train", rules), Vocabulary(*normalize(torch.randn(2, 6, 8), dim=2))
+    sampler, labels = EpisodeSampler(MANIFEST, "train", rules), LabelEmbeddings(*normalize(torch.randn(2, 6, 8), dim=2))
     data = EpisodicData(CachedSource(features, CPU), labels, {"train": sampler, "val": sampler}, rules)
     model = MetaFacet(EpisodicProblem(60, 8, WIDTHS), MetaFacetOptions(poolings=["mean", "focus", "spread"]))
     with torch.no_grad():
@@ -109,22 +109,22 @@ def test_facet_learns_unseen_pairs_and_validation_only_improves_it_without_a_loo
     features = additive_features(MANIFEST, 60, noise=3.0)
     features[MANIFEST.indices("test")] = np.nan
     model, source = facet(features)
-    before, chosen = validate(model, source, MANIFEST).merit(), choose_on_validation(model, source, MANIFEST)
+    before, chosen = validate(model, source, MANIFEST).validation_score(), tune_on_validation(model, source, MANIFEST)
     after = validate(model, source, MANIFEST)
-    assert after.merit() > before
-    assert after.figures()["U"] > 60
+    assert after.validation_score() > before
+    assert after.metrics()["U"] > 60
     assert all(value in model.choices()[name] for name, value in chosen.items())
 
 
 def test_choosing_ends_where_no_single_change_is_better(monkeypatch):
-    monkeypatch.setattr("pipeline.training.choosing.MAX_SWEEPS", 9)
+    monkeypatch.setattr("pipeline.training.tuning.MAX_SWEEPS", 9)
     model, source = facet(additive_features(MANIFEST, 60, noise=4.0), epochs=1)
-    chosen = choose_on_validation(model, source, MANIFEST)
-    best = validate(model, source, MANIFEST).merit()
+    chosen = tune_on_validation(model, source, MANIFEST)
+    best = validate(model, source, MANIFEST).validation_score()
     for name, values in model.choices().items():
         for value in values:
             set_choices(model, chosen | {name: value})
-            assert validate(model, source, MANIFEST).merit() <= best
+            assert validate(model, source, MANIFEST).validation_score() <= best
 
 
 @pytest.mark.parametrize("switch", ["discriminant", "networks", "habit_removal", "feasibility"])
@@ -150,25 +150,25 @@ def test_meta_facet_finds_each_primitives_stage_wherever_it_is(state_stage, obje
     for stage, own in zip((state_stage, object_stage), labels, strict=True):
         features[:, :, stage] += 1.5 * generator.normal(size=(6, 3, 4))[own]
     model, data = meta_facet(features.reshape(-1, 60).astype("f4"))
-    schedule = MetaSchedule(episodes=60, validate_every=60, learning_rate=0.1)
-    before = validation_figures(model, data, 2, schedule)["HM"].value
-    run = meta_train(model, data, 2, schedule, 0)
+    config = EpisodicConfig(episodes=60, validate_every=60, learning_rate=0.1)
+    before = validation_metrics(model, data, 2, config)["HM"].value
+    run = meta_train(model, data, 2, config, 0)
     assert (model.state.stage_weights.argmax(), model.object.stage_weights.argmax()) == (state_stage, object_stage)
-    assert 100 - run.merits[0] < (100 - before) / 2
+    assert 100 - run.scores[0] < (100 - before) / 2
 
 
 def test_meta_facet_keeps_queries_apart_and_cares_for_no_order_of_labels():
     model, data = meta_facet(additive_features(MANIFEST, 60))
     model.eval().state.label_weight.data.fill_(1)
-    support, queries, vocabulary = data.load(data.samplers["val"].episode(2, 0, 0))
+    support, queries, labels = data.load(data.samplers["val"].episode(2, 0, 0))
 
-    def logits(support, vocabulary, features):
-        return logits_with(model, adapt(model, support, vocabulary, MetaSchedule(), True), features, vocabulary)
+    def logits(support, labels, features):
+        return logits_with(model, adapt(model, support, labels, EpisodicConfig(), True), features, labels)
 
-    together = logits(support, vocabulary, queries.features)
-    torch.testing.assert_close(logits(support, vocabulary, queries.features[2:3]), together[2:3])
+    together = logits(support, labels, queries.features)
+    torch.testing.assert_close(logits(support, labels, queries.features[2:3]), together[2:3])
     turned = Labelled(support.features, 6 - support.targets // 3 * 3 + support.targets % 3)
-    flipped = logits(turned, vocabulary._replace(states=vocabulary.states.flip(0)), queries.features)
+    flipped = logits(turned, labels._replace(states=labels.states.flip(0)), queries.features)
     torch.testing.assert_close(flipped.view(-1, 3, 3).flip(1).flatten(1), together, atol=1e-4, rtol=0)
 
 

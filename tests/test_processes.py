@@ -15,13 +15,13 @@ import torch
 from toys import czsl, set_params
 
 from pipeline.storage.atomic import atomic_file, atomic_folder, write_text
-from pipeline.team import ALONE
-from pipeline.training.checkpoint import read_card
+from pipeline.distributed import SINGLE_PROCESS
+from pipeline.training.checkpoint import read_metadata
 
 TRAIN = ["train", "--dataset", "toy", "--model", "sad-sp", "--seed", "7"]
 WEIGHTS = Path("data/models/toy/open-world/sad-sp-ff-seed7/weights.safetensors")
 # The program, saving its training state after every epoch.
-EAGER = "import pipeline.training.progress as p; p.SAVE_SECONDS = 0; from stages.cli import main; main()"
+EAGER = "import pipeline.training.state as p; p.SAVE_SECONDS = 0; from stages.cli import main; main()"
 
 
 def start(*arguments, **options):
@@ -32,7 +32,7 @@ def start(*arguments, **options):
 def test_two_processes_give_one_processs_gradients(tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     subprocess.run([*launcher, "--nproc-per-node=2", team_step.__file__, tmp_path / "x"], check=True, timeout=200)
-    together, alone = torch.load(tmp_path / "x", weights_only=True), team_step.gradients(ALONE)
+    together, alone = torch.load(tmp_path / "x", weights_only=True), team_step.gradients(SINGLE_PROCESS)
     assert len(alone["0: optimiser 0"]) == 8
     assert "backbone.network.conv1.weight" in alone["1: optimiser 1"]
     torch.testing.assert_close(together, alone, rtol=1e-3, atol=1e-5)
@@ -52,7 +52,7 @@ def test_a_param_runs_extract_and_train_under_torchrun(finished, monkeypatch):
     for name, together in features().items():
         np.testing.assert_allclose(together, alone[name], atol=1e-5)
     czsl(*TRAIN, "--mode", "end-to-end")
-    assert read_card(Path(str(WEIGHTS).replace("-ff-", "-end-to-end-"))).history[0]["val/AUC"] > 30
+    assert read_metadata(Path(str(WEIGHTS).replace("-ff-", "-end-to-end-"))).history[0]["val/AUC"] > 30
     monkeypatch.setattr(subprocess, "run", None)  # finished work starts no team, which on several machines would wait
     czsl("extract", "--dataset", "toy")
     czsl(*TRAIN, "--mode", "end-to-end")

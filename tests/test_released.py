@@ -6,6 +6,8 @@ import shutil
 import subprocess
 import sys
 import warnings
+from importlib.metadata import version
+from operator import attrgetter
 from pathlib import Path
 
 import h5py
@@ -13,8 +15,16 @@ import numpy as np
 import pytest
 from toys import RELEASED, czsl, error_of, read_table, run_stages, set_params
 
+from pipeline.old_names import NEW_NAMES
+
 TAGS = json.loads((RELEASED / "tags.json").read_text())
 NAMES = json.loads((RELEASED / "names.json").read_text())
+# What has gone with no successor.
+DELETED = {
+    *("pipeline.models.metacgl_gradient", "pipeline.models.written_out", "pipeline.reporting.album"),
+    *("pipeline.models.episodic:weighted_cells", "pipeline.models.meta_facet:Known", "pipeline.team:TeamNeededError"),
+    *(f"pipeline.training.adaptation:{name}_with" for name in ("logits", "loss", "support_loss")),
+}
 PHOTOS = [f"photos/images/{number:03}.png" for number in range(0, 144, 11)]
 
 
@@ -61,7 +71,42 @@ def test_a_cache_of_format_1_serves_the_models_that_it_has_arrays_for(released):
     assert "made without 'stem'" in error_of("train", "--dataset", "toy", "--model", "facet")
 
 
-def test_every_released_module_class_and_function_can_be_imported():
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        for module, names in NAMES.items():
-            assert all(callable(getattr(importlib.import_module(module), name)) for name in names.split())
+def test_every_released_module_class_and_function_can_be_imported_and_an_old_name_says_the_new_one():
+    for module, names in NAMES.items():
+        for name in names.split() if module not in DELETED else ():
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                value = getattr(importlib.import_module(module), name, None)
+            assert callable(value) == (f"{module}:{name}" not in DELETED), (module, name)
+            if value and name not in vars(sys.modules[module]):
+                assert caught[-1].category is DeprecationWarning
+                assert value.__name__ in str(caught[-1].message)
+
+
+def test_every_row_of_the_table_of_old_names_leads_somewhere_and_new_names_do_not_warn():
+    with warnings.catch_warnings(action="error"):
+        for place, _, name in (new.partition(":") for new in NEW_NAMES.values()):
+            assert attrgetter(name or "__name__")(importlib.import_module(place)) is not None
+
+
+def test_the_version_is_past_the_last_release():
+    """Or an upgrade would look like an edit to the code, and what users trained before it would be refused."""
+    assert tuple(map(int, version("czsl").split("."))) > (0, 1, 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "command", "message"),
+    [
+        ({"train": {"models": {"facet": {"width": 64}}}}, "predict --dataset toy photos", "width was 32 and is now 64"),
+        ({"train_episodic": {"inner_step": 0.5}}, "report", "inner_step was 0.2 and is now 0.5"),
+        ({"gamma2": 0.5}, "report", "γ was (0.25, 0.05) and is now (0.5, 0.05)"),
+        ({"embed": {"vectors": "other.txt"}}, "export --dataset toy x", "embed.vectors was words.txt"),
+    ],
+)
+def test_outputs_without_a_stamp_are_still_held_to_what_they_record(released, change, command, message):
+    set_params(released, **change)
+    assert message in error_of(*command.split())
+
+
+def test_released_results_are_refused_once_their_model_is_trained_again(released):
+    czsl("train", "--dataset", "toy", "--model", "facet")
+    assert "the output of train changed" in error_of("report")

@@ -7,7 +7,7 @@ import torch
 from pipeline.models import sad_sp
 from pipeline.models.base import Batch, Problem
 from pipeline.models.visprod_pp import VisProdPlusPlus
-from pipeline.settings.training import SadSpOptions, Schedule
+from pipeline.settings.training import SadSpOptions, TrainingConfig
 from pipeline.training.loop import make_optimisers, train_batch
 
 PROBLEM = Problem(3, 4, 6, torch.tensor([0, 5, 10]))
@@ -85,7 +85,7 @@ def test_which_networks_each_loss_depends_on(model, batch, step, term, reached):
 
 
 def test_each_step_changes_its_own_parameters_and_no_others(model, batch):
-    optimisers, changed = make_optimisers(model, Schedule(weight_decay=0)), []
+    optimisers, changed = make_optimisers(model, TrainingConfig(weight_decay=0)), []
     before = copy.deepcopy(model.state_dict())
 
     def record(*_):

@@ -71,7 +71,7 @@ def test_the_pipelines_figures_are_those_of_score_on_its_own_probabilities(finis
         read_table(finished / "data/raw/toy/manifest.csv"),
         load_file(f"data/scores/{RUN}/scores.safetensors"),
     )
-    labels = np.stack([manifest[name].astype("category").cat.codes for name in ("state", "object")], 1)
+    labels = np.stack([manifest[name].astype("category").cat.embeddings for name in ("state", "object")], 1)
     scores = {
         f"{name}_scores": (0.7 + 0.25 * parts[f"test/{name}/attention"].astype(float)) * parts[f"test/{name}/plain"]
         + 0.05 * parts[f"test/{name}/disentangled"].astype(float)

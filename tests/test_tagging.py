@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from toys import COLOURS, czsl, error_of, picture, read_table, set_params, write_table
 
 import czsl as api
-from pipeline.evaluation.leaders import dense_leaders
+from pipeline.evaluation.top_pairs import dense_top_pairs
 from pipeline.evaluation.space import PairSpace
-from pipeline.tagging.bundle import Bundle
+from pipeline.tagging.export import Export
 from pipeline.tagging.tags import logit_probabilities, product_probabilities
-from pipeline.training.checkpoint import read_card
+from pipeline.training.checkpoint import read_metadata
 
 
 def predict(*arguments):
@@ -36,7 +36,7 @@ def test_probabilities_sum_to_one_and_their_winner_is_the_protocols(convert, see
     probabilities = convert(scores, space, bias)
     assert probabilities[:, space.is_candidate].sum(axis=1) == pytest.approx(1)
     assert probabilities.min() >= 0
-    assert (probabilities.argmax(axis=1) == dense_leaders([scores], space).predict(bias)).all()
+    assert (probabilities.argmax(axis=1) == dense_top_pairs([scores], space).predict(bias)).all()
 
 
 @pytest.mark.parametrize("model", ["facet", "sad-sp", "visprod-pp"])
@@ -131,14 +131,14 @@ def test_export_overwrites_nothing_but_an_export(finished, tmp_path, name):
 
 def test_refit_trains_on_every_photo_for_the_chosen_epochs(finished):
     czsl("export", "--dataset", "toy", "model")
-    chosen = Bundle.read(finished / "model").card
+    chosen = Export.read(finished / "model").metadata
     czsl("export", "--dataset", "toy", "--refit", "model")
-    card = Bundle.read(finished / "model").card
-    assert (len(card.seen_pairs), len(card.history)) == (36, chosen.best_round)
+    metadata = Export.read(finished / "model").metadata
+    assert (len(metadata.seen_pairs), len(metadata.history)) == (36, chosen.best_round)
     assert len(chosen.seen_pairs) < 36
     czsl("export", "--dataset", "toy", "--model", "facet", "--refit", "facet")
-    refitted = Bundle.read(finished / "facet")
-    first = read_card(Path(f"data/models/toy/open-world/facet-ff-seed{refitted.card.seed}/weights.safetensors"))
+    refitted = Export.read(finished / "facet")
+    first = read_metadata(Path(f"data/models/toy/open-world/facet-ff-seed{refitted.metadata.seed}/weights.safetensors"))
     assert {name: refitted.head[name].item() for name in first.chosen} == pytest.approx(first.chosen) != {}
     assert accuracy(predict("--from", "model", *rows_of("test")["image"]), rows_of("test")) > 80
 

@@ -8,28 +8,28 @@ from pipeline.evaluation.blend import PAPER_BLEND
 from pipeline.evaluation.scores import read_scores, write_scores
 from pipeline.evaluation.space import WORLDS, PairSpace
 from pipeline.models.base import PairModel, Problem
-from pipeline.settings.registry import MODELS
-from pipeline.settings.training import Schedule
+from pipeline.models.registry import MODELS
+from pipeline.settings.training import TrainingConfig
 from pipeline.training import loop, progress
 from pipeline.training.inference import score_split
 from pipeline.training.sources import CachedSource
 
 MANIFEST = grid_manifest()
 FEATURES = additive_features(MANIFEST, 32, noise=2.0)
-SCHEDULE = Schedule(epochs=6, batch_size=32, learning_rate=5e-3)
+SCHEDULE = TrainingConfig(epochs=6, batch_size=32, learning_rate=5e-3)
 CPU = torch.device("cpu")
 
 
-def fitted(name="sad-sp", seed=0, schedule=SCHEDULE, resume=None, features=FEATURES, manifest=MANIFEST, device=CPU):
+def fitted(name="sad-sp", seed=0, config=SCHEDULE, resume=None, features=FEATURES, manifest=MANIFEST, device=CPU):
     torch.manual_seed(seed)
     entry = MODELS[name]
     model = entry.load()(Problem(6, 6, 32, None), entry.options(hidden_width=32, width=32, dropout=0.2)).to(device)
-    return model, loop.fit(model, CachedSource(features, device), manifest, schedule, seed, resume)
+    return model, loop.fit(model, CachedSource(features, device), manifest, config, seed, resume)
 
 
 @pytest.mark.parametrize("name", ["sad-sp", "visprod-pp"])
 def test_a_model_learns_pairs_that_it_never_saw(name):
-    _, run = fitted(name, schedule=SCHEDULE.model_copy(update={"epochs": 15}))
+    _, run = fitted(name, config=SCHEDULE.model_copy(update={"epochs": 15}))
     assert run.history[run.best_round - 1]["val/U"] > 60  # chance among the six unseen pairs is 17
 
 
@@ -40,10 +40,10 @@ def test_the_same_seed_gives_the_same_weights_and_another_does_not():
 
 
 def test_the_kept_epoch_is_the_best_on_validation_and_patience_ends_the_run():
-    model, run = fitted(schedule=Schedule(epochs=200, patience=3, batch_size=32, learning_rate=2e-2))
+    model, run = fitted(config=TrainingConfig(epochs=200, patience=3, batch_size=32, learning_rate=2e-2))
     areas = [record["val/AUC"] for record in run.history]
     assert len(areas) == np.argmax(areas) + 1 + 3
-    assert loop.validate(model, CachedSource(FEATURES, CPU), MANIFEST).merit() == max(areas)
+    assert loop.validate(model, CachedSource(FEATURES, CPU), MANIFEST).validation_score() == max(areas)
 
 
 def test_the_test_split_plays_no_part_in_training():
@@ -63,7 +63,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
 def test_a_broken_off_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch, damaged):
     unbroken, whole = fitted()
     monkeypatch.setattr(progress, "SAVE_SECONDS", 0)
-    fitted(schedule=SCHEDULE.model_copy(update={"epochs": 3}), resume=tmp_path / "state")
+    fitted(config=SCHEDULE.model_copy(update={"epochs": 3}), resume=tmp_path / "state")
     if damaged:
         (tmp_path / "state").write_bytes((tmp_path / "state").read_bytes()[:-9])
     epochs, train_epoch = [], loop.train_epoch
@@ -96,7 +96,7 @@ def test_a_pair_models_stored_leaders_are_those_of_its_dense_scores(tmp_path):
     spaces = [PairSpace.of(manifest, world) for world in WORLDS]
     assert [len(space.unseen) for space in spaces] == [6, 5]
     for space in spaces:
-        assert (stored.leaders(space, PAPER_BLEND).unseen.pair == space.unseen[dense[:, space.unseen].argmax(1)]).all()
+        assert (stored.top_pairs(space, PAPER_BLEND).unseen.pair == space.unseen[dense[:, space.unseen].argmax(1)]).all()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

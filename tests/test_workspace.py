@@ -7,7 +7,7 @@ from toys import PATTERNS, ROOT, czsl, error_of, make_photos, set_params, write_
 
 from pipeline.datasets.manifest import read_manifest
 from pipeline.settings.params import Params
-from pipeline.settings.registry import EPISODIC_MODELS, MODELS
+from pipeline.models.registry import EPISODIC_MODELS, MODELS
 from pipeline.storage.digests import file_digest
 from stages.workspace.params import read_params
 

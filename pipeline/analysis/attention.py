@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.evaluation.protocol import Figures
+from pipeline.evaluation.protocol import Metrics
 
 LISTED = 3
 
@@ -60,14 +60,16 @@ def feasibility_rows(attention: Attention, kind: str, labels: list[str], partner
     """A row for each given label that has images, the commonest first."""
     counts, rows = np.bincount(attention.given), []
     for label in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist():
-        found = attention.extremes(label)
-        names = {key: [partners[at] for at in classes] for key, classes in found.items()}
-        names["seen with the least"] = [labels[at] for at in np.flatnonzero(attention.is_seen[:, found["least"][0]])]
+        extremes = attention.extremes(label)
+        names = {key: [partners[index] for index in classes] for key, classes in extremes.items()}
+        names["seen with the least"] = [
+            labels[index] for index in np.flatnonzero(attention.is_seen[:, extremes["least"][0]])
+        ]
         rows.append({"given": kind, "label": labels[label]} | names)
     return rows
 
 
-def ranking_figures(of_states: Attention, of_objects: Attention) -> Figures:
+def ranking_metrics(of_states: Attention, of_objects: Attention) -> Metrics:
     """AUROC of the real unseen pairs against the absent ones. 50 is chance.
 
     The control needs no model: it ranks a pair by how many seen pairs its state and its object have.

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from pipeline.evaluation.blend import MODULE_ABLATIONS, Blend
-from pipeline.evaluation.protocol import Evaluation, Figures, harmonic_mean, percent
-from pipeline.evaluation.results import Figure
+from pipeline.evaluation.evaluator import Evaluator, GammaPair
+from pipeline.evaluation.protocol import Evaluation, Metrics, harmonic_mean, percent
+from pipeline.evaluation.results import Metric
 from pipeline.evaluation.space import OPEN_WORLD
-from pipeline.evaluation.study import GammaPair, Study
 
 VARIANTS = MODULE_ABLATIONS | {"full": ()}
 SHOWN = 6
 
 
-def primitive_accuracies(evaluation: Evaluation) -> Figures:
+def primitive_accuracies(evaluation: Evaluation) -> Metrics:
     """Table 7: on all images at the bias of the best HM, and on unseen-pair images at the bias of the best U."""
     curve, objects = evaluation.standard_curve(), evaluation.space.objects
     if np.isnan(curve.seen[0] + curve.unseen[0]):
@@ -24,31 +24,33 @@ def primitive_accuracies(evaluation: Evaluation) -> Figures:
         "HM": (harmonic_mean(curve.seen, curve.unseen).argmax(), np.ones(len(evaluation.truth), bool)),
         "Unseen": (curve.unseen.argmax(), ~evaluation.space.is_seen[evaluation.truth]),
     }
-    figures: Figures = {}
+    metrics: Metrics = {}
     for name, (point, images) in points.items():
-        predicted, truth = evaluation.leaders.predict(curve.biases[point])[images], evaluation.truth[images]
-        figures[f"{name} state"] = percent(np.mean(predicted // objects == truth // objects))
-        figures[f"{name} object"] = percent(np.mean(predicted % objects == truth % objects))
-    return figures
+        predicted, truth = evaluation.top_pairs.predict(curve.biases[point])[images], evaluation.truth[images]
+        metrics[f"{name} state"] = percent(np.mean(predicted // objects == truth // objects))
+        metrics[f"{name} object"] = percent(np.mean(predicted % objects == truth % objects))
+    return metrics
 
 
-def accuracy_figures(study: Study, gamma: GammaPair) -> Iterator[Figure]:
+def accuracy_metrics(evaluator: Evaluator, gamma: GammaPair) -> Iterator[Metric]:
     for variant, terms in VARIANTS.items():
-        for metric, value in primitive_accuracies(study.evaluation("test", Blend.of(*gamma).without(terms))).items():
+        for metric, value in primitive_accuracies(
+            evaluator.evaluation("test", Blend.of(*gamma).without(terms))
+        ).items():
             if value is not None:
-                yield Figure(OPEN_WORLD, variant, "test", metric, value, gamma2=gamma[0], gamma3=gamma[1])
+                yield Metric(OPEN_WORLD, variant, "test", metric, value, gamma2=gamma[0], gamma3=gamma[1])
 
 
-def changed_cases(study: Study, gamma: GammaPair) -> list[dict[str, Any]]:
+def changed_cases(evaluator: Evaluator, gamma: GammaPair) -> list[dict[str, Any]]:
     """Fig. 6: each kind of change, how many test images it befell, and a seeded few: (manifest row, before, after).
 
     Each variant predicts at its own validation bias.
     """
-    predicted, rows = {}, study.manifest.indices("test")
+    predicted, rows = {}, evaluator.manifest.indices("test")
     for variant, terms in VARIANTS.items():
-        val, test = (study.evaluation(split, Blend.of(*gamma).without(terms)) for split in ("val", "test"))
-        predicted[variant] = test.leaders.predict(val.exact_curve().best_bias())
-    right = {variant: pairs == study.manifest.pairs[rows] for variant, pairs in predicted.items()}
+        val, test = (evaluator.evaluation(split, Blend.of(*gamma).without(terms)) for split in ("val", "test"))
+        predicted[variant] = test.top_pairs.predict(val.exact_curve().best_bias())
+    right = {variant: pairs == evaluator.manifest.pairs[rows] for variant, pairs in predicted.items()}
     kinds = {
         "SA mended": ("SA-SP", ~right["SP"] & right["SA-SP"]),
         "KD mended": ("KD-SP", ~right["SP"] & right["KD-SP"]),

@@ -8,18 +8,18 @@ import numpy as np
 
 from pipeline.analysis.attention import Attention, feasibility_rows
 from pipeline.analysis.cases import changed_cases
+from pipeline.evaluation.evaluator import Evaluator, GammaPair
 from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
-from pipeline.evaluation.study import GammaPair, Study
 from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.formats import Format
 
 FINDINGS = Format("analysis", 1, "Run `czsl-stage analyse`, or `dvc repro`, to make it again.")
 
 
-def attentions(study: Study) -> tuple[Attention, Attention]:
+def attentions(evaluator: Evaluator) -> tuple[Attention, Attention]:
     """Of states and of objects, on the test images of seen pairs. An unseen pair's own images would give it away."""
-    manifest, scores, space = study.manifest, study.scores["test"], PairSpace.of(study.manifest)
+    manifest, scores, space = evaluator.manifest, evaluator.scores["test"], PairSpace.of(evaluator.manifest)
     assert isinstance(scores, ProductScores)
     assert scores.state.attention is not None
     assert scores.object.attention is not None
@@ -41,8 +41,12 @@ class Findings:
     cases: list[dict[str, Any]]
 
     @classmethod
-    def of(cls, study: Study, gamma: GammaPair, projections: Arrays) -> "Findings":
-        (of_states, of_objects), states, objects = attentions(study), study.manifest.states, study.manifest.objects
+    def of(cls, evaluator: Evaluator, gamma: GammaPair, projections: Arrays) -> "Findings":
+        (of_states, of_objects), states, objects = (
+            attentions(evaluator),
+            evaluator.manifest.states,
+            evaluator.manifest.objects,
+        )
         maps = {
             "object": of_objects.normalised().astype(np.float16),
             "state": of_states.normalised().T.astype(np.float16),
@@ -50,11 +54,11 @@ class Findings:
         rows = feasibility_rows(of_objects, "state", states, objects) + feasibility_rows(
             of_states, "object", objects, states
         )
-        return cls(maps, projections, rows, changed_cases(study, gamma))
+        return cls(maps, projections, rows, changed_cases(evaluator, gamma))
 
     def write(self, path: Path) -> None:
         groups = {"maps": self.maps, "projections": self.projections}
-        arrays = {f"{group}/{name}": array for group, own in groups.items() for name, array in own.items()}
+        arrays = {f"{group}/{name}": array for group, members in groups.items() for name, array in members.items()}
         write_arrays(path, FINDINGS, arrays, {"feasibility": self.feasibility, "cases": self.cases})
 
     @classmethod

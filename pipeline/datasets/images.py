@@ -6,6 +6,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
@@ -31,6 +32,13 @@ class BadImageError(CzslError):
     """One image that cannot be used. The message is the cause alone: callers list many with their paths."""
 
 
+class InMemory(NamedTuple):
+    """An image that is no file. `name` stands for it in tags and messages."""
+
+    name: Path
+    content: bytes | Image.Image
+
+
 def read_bytes(path: Path) -> bytes:
     try:
         if not path.is_file():
@@ -42,15 +50,17 @@ def read_bytes(path: Path) -> bytes:
         raise BadImageError(f"unreadable ({error.strerror})") from error
 
 
-def decode(content: bytes, least_side: int = AMPLE_SIDE) -> Image.Image:
+def decode(content: bytes | Image.Image, least_side: int = AMPLE_SIDE) -> Image.Image:
     """The upright RGB picture. A JPEG may come reduced, but never to fewer than `least_side` pixels a side."""
     if not content:
         raise BadImageError("an empty file")
     too_large = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        image: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
+        image = Image.open(io.BytesIO(content), formats=FORMATS) if isinstance(content, bytes) else content.copy()
         if image.width * image.height > MAX_PIXELS:
             raise BadImageError(too_large)
+        if not (image.width and image.height):
+            raise BadImageError("a picture without pixels")
         image.draft(None, (least_side, least_side))
         image.load()
         return _as_rgb(_upright(image))
@@ -91,8 +101,8 @@ def find_images(paths: Iterable[Path]) -> Iterator[Path]:
 def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
     if (real := folder.resolve()) in ancestors:  # a link back to a folder above
         return
-    with os.scandir(folder) as found:
-        entries = sorted((entry.name, entry.is_dir()) for entry in found if not is_litter(entry.name))
+    with os.scandir(folder) as listing:
+        entries = sorted((entry.name, entry.is_dir()) for entry in listing if not is_litter(entry.name))
     for name, is_folder in entries:
         if is_folder:
             yield from _walk(folder / name, ancestors | {real})

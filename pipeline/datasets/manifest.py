@@ -43,7 +43,7 @@ class ListedPair(NamedTuple):
 
 @dataclass(frozen=True)
 class Pictures:
-    """As much of a manifest as extraction needs: rows that can be gone through, any number of times."""
+    """The part of a manifest that extraction needs. Its rows may stay on disk, and can be iterated many times."""
 
     rows: Iterable[Row]
     folder: Path
@@ -106,6 +106,14 @@ class Manifest(Pictures):
         """Changes with everything that a model could learn from, but not with where the files are."""
         return value_digest([row[1:] for row in self.rows], self.imageless)
 
+    @cached_property
+    def open_world_digest(self) -> str:
+        return value_digest([row._replace(image="", episodic_split="") for row in self.rows], self.imageless)
+
+    @cached_property
+    def episodic_digest(self) -> str:
+        return value_digest([row._replace(image="", split="") for row in self.rows], self.imageless)
+
     def _pair_ids(self, labelled: Iterable[Row | ListedPair]) -> np.ndarray:
         state_at = {state: index for index, state in enumerate(self.states)}
         object_at = {name: index for index, name in enumerate(self.objects)}
@@ -130,7 +138,7 @@ def read_manifest(path: Path) -> Manifest:
 
 @contextlib.contextmanager
 def streamed_manifest(path: Path) -> Iterator[Pictures]:
-    """Its rows stay on disk. They stay the same too, if the manifest is written again meanwhile."""
+    """A manifest whose rows stay on disk. It keeps the file open, so replacing that meanwhile changes nothing."""
     with MANIFEST.reading(path):
         file = path.open("rb")
     with file:

@@ -32,12 +32,12 @@ def episode_outcome(episode: Episode, predicted: np.ndarray) -> np.ndarray:
 def summarise(outcomes: np.ndarray) -> dict[str, Estimate]:
     """From (episodes, `OUTCOMES`). An HM is of two means, and its interval comes from the delta method."""
     column = dict(zip(OUTCOMES, outcomes.T, strict=True))
-    figures = {name: _estimate(column[name].mean(), column[name]) for name in ("UA", "SA", "U->S", "U->U")}
+    metrics = {name: _estimate(column[name].mean(), column[name]) for name in ("UA", "SA", "U->S", "U->U")}
     for name, (seen, unseen) in HARMONIC.items():
         s, u = column[seen].mean(), column[unseen].mean()
         linearised = 2 * (u**2 * column[seen] + s**2 * column[unseen]) / ((s + u) ** 2 or 1)
-        figures[name] = _estimate(float(harmonic_mean(s, u)), linearised)
-    return figures
+        metrics[name] = _estimate(float(harmonic_mean(s, u)), linearised)
+    return metrics
 
 
 def _estimate(value: float, samples: np.ndarray) -> Estimate:

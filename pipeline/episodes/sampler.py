@@ -83,9 +83,9 @@ class EpisodeSampler:
         self._rows: dict[int, np.ndarray] = {}
         self.thin_pairs: list[int] = []
         self.present = np.zeros((len(manifest.states), len(manifest.objects)), bool)
-        for pair, own in zip(pairs.tolist(), np.split(rows, starts)[1:], strict=True):
+        for pair, pair_rows in zip(pairs.tolist(), np.split(rows, starts)[1:], strict=True):
             # A picture that is there twice could be both support and query.
-            distinct = list({manifest.rows[row].sha256 or row: row for row in own.tolist()}.values())
+            distinct = list({manifest.rows[row].sha256 or row: row for row in pair_rows.tolist()}.values())
             if len(distinct) < settings.images_needed:
                 self.thin_pairs.append(pair)
             else:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.evaluation.protocol import Evaluation, Figures
+from pipeline.evaluation.protocol import Evaluation, Metrics
 from pipeline.evaluation.space import PairSpace
 
 # The least share that the other candidates are taken to have. It keeps the log-odds finite.
@@ -16,17 +16,19 @@ COVERAGE_POINTS = 50
 NEWTON_STEPS = 50
 
 
-class Crowds(NamedTuple):
-    """The summed probability of an image's seen, and of its unseen candidates, in units of their best. (images,)."""
+class SoftmaxMass(NamedTuple):
+    """The total probability of an image's seen candidates over that of their best, and so for unseen. (images,)."""
 
     seen: np.ndarray
     unseen: np.ndarray
 
 
-def logit_crowds(logits: np.ndarray, space: PairSpace) -> Crowds:
+def logit_mass(logits: np.ndarray, space: PairSpace) -> SoftmaxMass:
     """From (images, pairs)."""
     parts = (logits.take(pairs, axis=1) for pairs in (space.seen, space.unseen))
-    return Crowds(*(np.exp(x - x.max(axis=1, keepdims=True, initial=-np.inf)).sum(axis=1, dtype=float) for x in parts))
+    return SoftmaxMass(
+        *(np.exp(x - x.max(axis=1, keepdims=True, initial=-np.inf)).sum(axis=1, dtype=float) for x in parts)
+    )
 
 
 def log_odds(confidence: np.ndarray) -> np.ndarray:
@@ -53,9 +55,9 @@ class Platt(NamedTuple):
         targets = np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
         inputs, line = np.stack([log_odds(confidence), np.ones(len(right))], axis=1), np.zeros(2)
         for _ in range(NEWTON_STEPS):
-            found = logistic(inputs @ line)
-            curvature = inputs.T @ (inputs * (weights * found * (1 - found))[:, None]) + 1e-6 * np.eye(2)
-            line -= np.linalg.solve(curvature, inputs.T @ (weights * (found - targets)) + 1e-6 * line)
+            fitted = logistic(inputs @ line)
+            curvature = inputs.T @ (inputs * (weights * fitted * (1 - fitted))[:, None]) + 1e-6 * np.eye(2)
+            line -= np.linalg.solve(curvature, inputs.T @ (weights * (fitted - targets)) + 1e-6 * line)
         if line[0] < 0:  # more confidence is never taken to mean less
             return cls(0.0, float(log_odds(np.average(targets, weights=weights))))
         return cls(*line.tolist())
@@ -63,9 +65,10 @@ class Platt(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcomes:
-    """What a split's first tags would be at any bias, without its labels. (images,) each.
+    """All that is needed to give a split's first tags and their confidence at any bias. (images,) each.
 
-    The scores are products of probabilities if `is_product`, and logits otherwise.
+    The scores are products of probabilities if `is_product`, and logits otherwise. Exports store these fields by name,
+    which is why the softmax masses are called `seen_crowd` and `unseen_crowd`.
     """
 
     seen_score: np.ndarray
@@ -78,10 +81,12 @@ class Outcomes:
     is_product: np.ndarray
 
     @classmethod
-    def of(cls, evaluation: Evaluation, crowds: Crowds, is_product: bool) -> "Outcomes":
-        seen, unseen, truth = evaluation.leaders.seen, evaluation.leaders.unseen, evaluation.truth
+    def of(cls, evaluation: Evaluation, softmax_mass: SoftmaxMass, is_product: bool) -> "Outcomes":
+        seen, unseen, truth = evaluation.top_pairs.seen, evaluation.top_pairs.unseen, evaluation.truth
         hits = (seen.pair == truth, unseen.pair == truth)
-        return cls(seen.score, unseen.score, *crowds, *hits, evaluation.space.is_seen[truth], np.array(is_product))
+        return cls(
+            seen.score, unseen.score, *softmax_mass, *hits, evaluation.space.is_seen[truth], np.array(is_product)
+        )
 
     def first_tags(self, bias: float) -> tuple[np.ndarray, np.ndarray]:
         """The model's own probability of each first tag, and whether it is right."""
@@ -144,11 +149,11 @@ def coverage(confidence: np.ndarray, right: np.ndarray) -> dict[str, np.ndarray]
     return {"share": counts / len(order), "score": confidence[order][counts - 1], "accuracy": accuracy}
 
 
-def confidence_figures(raw: np.ndarray, right: np.ndarray, platt: Platt) -> Figures:
+def confidence_metrics(raw: np.ndarray, right: np.ndarray, platt: Platt) -> Metrics:
     scores = platt(raw)
-    figures: Figures = {"ECE": calibration_error(scores, right), "ECE-uncalibrated": calibration_error(raw, right)}
+    metrics: Metrics = {"ECE": calibration_error(scores, right), "ECE-uncalibrated": calibration_error(raw, right)}
     for threshold in THRESHOLDS:
         kept = scores >= threshold
-        figures[f"tagged@{threshold}"] = 100 * float(kept.mean())
-        figures[f"accuracy@{threshold}"] = 100 * float(right[kept].mean()) if kept.any() else None
-    return figures
+        metrics[f"tagged@{threshold}"] = 100 * float(kept.mean())
+        metrics[f"accuracy@{threshold}"] = 100 * float(right[kept].mean()) if kept.any() else None
+    return metrics

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.evaluation.leaders import Leaders
 from pipeline.evaluation.space import PairSpace
+from pipeline.evaluation.top_pairs import TopPairs
 
 STANDARD_POINTS = 20
 STANDARD_MARGIN = 1e-4
 # In percent. A figure that the images cannot give, such as U without unseen-pair images, is None.
-Figures = dict[str, float | None]
+Metrics = dict[str, float | None]
 
 
 def harmonic_mean(first: np.ndarray | float, second: np.ndarray | float) -> np.ndarray:
@@ -31,7 +31,7 @@ class Curve:
     seen: np.ndarray
     unseen: np.ndarray
 
-    def figures(self) -> Figures:
+    def metrics(self) -> Metrics:
         has_both = not np.isnan(self.seen[0] + self.unseen[0])
         return {
             "S": percent(self.seen.max()),
@@ -46,20 +46,20 @@ class Curve:
         Among equals it is the one nearest to zero. A curve that lacks one kind of image says nothing: zero.
         """
         if unseen_share is None:
-            merit = harmonic_mean(self.seen, self.unseen)
+            score = harmonic_mean(self.seen, self.unseen)
         else:
-            merit = (1 - unseen_share) * self.seen + unseen_share * self.unseen
-        if np.isnan(merit).any():
+            score = (1 - unseen_share) * self.seen + unseen_share * self.unseen
+        if np.isnan(score).any():
             return 0.0
-        best = self.biases[merit == merit.max()]
+        best = self.biases[score == score.max()]
         return float(best[np.abs(best).argmin()])
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """A split's leaders beside its true pairs, (images,)."""
+    """A split's top pairs beside its true pairs, (images,)."""
 
-    leaders: Leaders
+    top_pairs: TopPairs
     truth: np.ndarray
     space: PairSpace
 
@@ -70,17 +70,17 @@ class Evaluation:
     @cached_property
     def _seen_hits(self) -> np.ndarray:
         """The images that are right whenever their best seen candidate wins."""
-        return self.leaders.seen.pair == self.truth
+        return self.top_pairs.seen.pair == self.truth
 
     @cached_property
     def _unseen_hits(self) -> np.ndarray:
-        return self.leaders.unseen.pair == self.truth
+        return self.top_pairs.unseen.pair == self.truth
 
     @cached_property
     def _gaps(self) -> np.ndarray:
         """The bias above which the best unseen candidate wins."""
         with np.errstate(invalid="ignore"):
-            return self.leaders.seen.score - self.leaders.unseen.score
+            return self.top_pairs.seen.score - self.top_pairs.unseen.score
 
     def standard_curve(self) -> Curve:
         """The field's protocol: about 20 of the biases at which an unseen-pair image turns right, and +inf."""
@@ -106,14 +106,14 @@ class Evaluation:
                 (edges[:-1] + edges[1:]) / 2, seen / self._shows_seen.sum(), unseen / (~self._shows_seen).sum()
             )
 
-    def figures(self) -> Figures:
+    def metrics(self) -> Metrics:
         """S, U, HM and AUC by the standard protocol, and the exact curve's AUC."""
-        return {**self.standard_curve().figures(), "AUC-exact": self.exact_curve().figures()["AUC"]}
+        return {**self.standard_curve().metrics(), "AUC-exact": self.exact_curve().metrics()["AUC"]}
 
-    def figures_at(self, bias: float) -> Figures:
+    def metrics_at(self, bias: float) -> Metrics:
         """What a model deployed with one bias gets."""
         seen, unseen = self._accuracies(bias)
-        predicted, objects = self.leaders.predict(bias), self.space.objects
+        predicted, objects = self.top_pairs.predict(bias), self.space.objects
         return {
             "S": percent(seen),
             "U": percent(unseen),
@@ -123,12 +123,12 @@ class Evaluation:
             "object": percent(np.mean(predicted % objects == self.truth % objects)),
         }
 
-    def merit(self) -> float:
-        """What checkpoints and models are chosen by: AUC, or plain accuracy on a split that has no AUC."""
-        area = self.standard_curve().figures()["AUC"]
-        return 100 * float(np.mean(self.leaders.predict(0.0) == self.truth)) if area is None else area
+    def validation_score(self) -> float:
+        """What model selection uses: AUC, or plain accuracy on a split that has no AUC."""
+        area = self.standard_curve().metrics()["AUC"]
+        return 100 * float(np.mean(self.top_pairs.predict(0.0) == self.truth)) if area is None else area
 
     def _accuracies(self, bias: float) -> tuple[float, float]:
-        right = self.leaders.predict(bias) == self.truth
+        right = self.top_pairs.predict(bias) == self.truth
         seen, unseen = right[self._shows_seen], right[~self._shows_seen]
         return seen.mean() if len(seen) else np.nan, unseen.mean() if len(unseen) else np.nan

@@ -6,12 +6,12 @@ from typing import Any
 
 from pipeline.storage.formats import Format
 
-RESULTS = Format("result file", 1, "Run `dvc repro` to make it again.")
+RESULTS = Format("result file", 2, "Run `dvc repro` to make it again.")
 
 
 @dataclass(frozen=True)
-class Figure:
-    """One row of results.csv, less what its whole run shares. In percent."""
+class Metric:
+    """One row of results.csv, without the columns that its whole run shares. `value` is in percent."""
 
     task: str
     variant: str
@@ -28,7 +28,7 @@ class Figure:
 class RunResults:
     """`manifest` is the digest of the data. `curves` holds what is plotted and not tabled, as named columns.
 
-    `searches` holds each variant's trials, and `chosen` what validation set after training.
+    `searches` holds each variant's trials, and `chosen` what was tuned after training. Format 1 has no `stamp`.
     """
 
     dataset: str
@@ -38,11 +38,12 @@ class RunResults:
     title: str = ""
     backbone: str = ""
     manifest: str = ""
-    figures: list[Figure] = field(default_factory=list)
+    figures: list[Metric] = field(default_factory=list)
     curves: dict[str, dict[str, list[Any]]] = field(default_factory=dict)
     skipped: str | None = None
     searches: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     chosen: dict[str, float] = field(default_factory=dict)
+    stamp: Any = None
 
     def write(self, path: Path) -> None:
         RESULTS.write_json(path, asdict(self))
@@ -51,7 +52,7 @@ class RunResults:
     def read(cls, path: Path) -> "RunResults":
         content = RESULTS.read_json(path)
         with RESULTS.reading(path):
-            figures = [Figure(**figure) for figure in content.pop("figures")]
+            figures = [Metric(**figure) for figure in content.pop("figures")]
             return cls(**content, figures=figures)
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pipeline.evaluation.blend import Blend, PrimitiveScores, revised_probability
-from pipeline.evaluation.calibration import Crowds
-from pipeline.evaluation.leaders import NO_PAIR, Best, Leaders, joined_leaders, product_leaders, row_blocks
+from pipeline.evaluation.calibration import SoftmaxMass
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD, WORLDS, PairSpace
+from pipeline.evaluation.top_pairs import NO_PAIR, Best, TopPairs, joined_top_pairs, product_top_pairs, row_blocks
 from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.formats import Format
 
@@ -33,20 +33,20 @@ class ProductScores:
     def has_gamma(self) -> bool:
         return self.state.attention is not None
 
-    def leaders(self, space: PairSpace, blend: Blend, images: np.ndarray | None = None) -> Leaders:
-        """Of all images or some, a block at a time, so that the arithmetic of γ stays in the processor's cache."""
+    def top_pairs(self, space: PairSpace, blend: Blend, images: np.ndarray | None = None) -> TopPairs:
+        """Of all images or of those listed. They go in blocks that fit the processor's cache."""
         space, count = self.narrowed(space), len(self.state.plain if images is None else images)
         blocks = row_blocks(count, space.states + space.objects, SCORES_AT_ONCE)
         revised = (self._revised(blend, rows if images is None else images[rows]) for rows in blocks)
-        return joined_leaders([product_leaders(*factors, space) for factors in revised])
+        return joined_top_pairs([product_top_pairs(*factors, space) for factors in revised])
 
-    def crowds(self, space: PairSpace, blend: Blend, leaders: Leaders) -> Crowds:
+    def softmax_mass(self, space: PairSpace, blend: Blend, top_pairs: TopPairs) -> SoftmaxMass:
         (states, objects), space = self._revised(blend), self.narrowed(space)
-        found = []
-        for kind, best in ((space.is_seen_candidate, leaders.seen), (space.is_unseen_candidate, leaders.unseen)):
+        masses = []
+        for kind, best in ((space.is_seen_candidate, top_pairs.seen), (space.is_unseen_candidate, top_pairs.unseen)):
             total = (states @ kind.reshape(space.states, -1).astype(float) * objects).sum(axis=1)
-            found.append(np.where(best.pair == NO_PAIR, 0, np.maximum(total / np.maximum(best.score, 1e-200), 1)))
-        return Crowds(*found)
+            masses.append(np.where(best.pair == NO_PAIR, 0, np.maximum(total / np.maximum(best.score, 1e-200), 1)))
+        return SoftmaxMass(*masses)
 
     def _revised(self, blend: Blend, rows: slice | np.ndarray = slice(None)) -> tuple[np.ndarray, np.ndarray]:
         state, object_ = self.state.at(rows), self.object.at(rows)
@@ -58,34 +58,34 @@ class ProductScores:
 
 
 @dataclass(frozen=True)
-class LeaderScores:
-    """A split's leaders in each world, for a model whose scores are no product."""
+class TopPairScores:
+    """A split's top pairs in each world, for a model whose scores are no product."""
 
-    worlds: dict[str, Leaders]
-    open_crowds: Crowds | None = None
+    worlds: dict[str, TopPairs]
+    open_mass: SoftmaxMass | None = None
     has_gamma = False
 
-    def leaders(self, space: PairSpace, blend: Blend) -> Leaders:
+    def top_pairs(self, space: PairSpace, blend: Blend) -> TopPairs:
         return self.worlds[OPEN_WORLD if space.candidates is None else CLOSED_WORLD]
 
-    def crowds(self, space: PairSpace, blend: Blend, leaders: Leaders) -> Crowds | None:
-        return self.open_crowds
+    def softmax_mass(self, space: PairSpace, blend: Blend, top_pairs: TopPairs) -> SoftmaxMass | None:
+        return self.open_mass
 
 
-SplitScores = ProductScores | LeaderScores
+SplitScores = ProductScores | TopPairScores
 
 
 def write_scores(path: Path, splits: dict[str, SplitScores], about: dict[str, Any]) -> None:
     arrays: Arrays = {}
     for split, scores in splits.items():
-        groups: dict[str, PrimitiveScores[np.ndarray] | Best | Crowds] = {}
+        groups: dict[str, PrimitiveScores[np.ndarray] | Best | SoftmaxMass] = {}
         if isinstance(scores, ProductScores):
             groups = {"state": scores.state, "object": scores.object}
             arrays |= {} if scores.feasible is None else {f"{split}/feasible": scores.feasible}
         else:
-            groups = {} if scores.open_crowds is None else {"crowds": scores.open_crowds}
-            for world, leaders in scores.worlds.items():
-                groups |= {f"{world}/seen": leaders.seen, f"{world}/unseen": leaders.unseen}
+            groups = {} if scores.open_mass is None else {"crowds": scores.open_mass}
+            for world, top_pairs in scores.worlds.items():
+                groups |= {f"{world}/seen": top_pairs.seen, f"{world}/unseen": top_pairs.unseen}
         for group, parts in groups.items():
             arrays |= {f"{split}/{group}/{name}": part for name, part in parts._asdict().items() if part is not None}
     write_arrays(path, SCORES, arrays, about)
@@ -97,8 +97,8 @@ def read_scores(path: Path) -> tuple[dict[str, SplitScores], dict[str, Any]]:
     def group(name: str) -> Arrays:
         return under(arrays, f"{name}/")
 
-    def leaders(name: str) -> Leaders:
-        return Leaders(Best(**group(f"{name}/seen")), Best(**group(f"{name}/unseen")))
+    def top_pairs(name: str) -> TopPairs:
+        return TopPairs(Best(**group(f"{name}/seen")), Best(**group(f"{name}/unseen")))
 
     splits: dict[str, SplitScores] = {}
     with SCORES.reading(path):
@@ -107,6 +107,6 @@ def read_scores(path: Path) -> tuple[dict[str, SplitScores], dict[str, Any]]:
                 parts = PrimitiveScores(**state), PrimitiveScores(**group(f"{split}/object"))
                 splits[split] = ProductScores(*parts, arrays.get(f"{split}/feasible"))
             else:
-                crowds = Crowds(**stored) if (stored := group(f"{split}/crowds")) else None
-                splits[split] = LeaderScores({world: leaders(f"{split}/{world}") for world in WORLDS}, crowds)
+                softmax_mass = SoftmaxMass(**stored) if (stored := group(f"{split}/crowds")) else None
+                splits[split] = TopPairScores({world: top_pairs(f"{split}/{world}") for world in WORLDS}, softmax_mass)
     return splits, about

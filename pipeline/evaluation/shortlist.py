@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pipeline.evaluation.blend import PAPER_BLEND, Blend, PrimitiveScores, revised_probability
-from pipeline.evaluation.leaders import NO_PAIR, Best, Leaders, all_products, corner, row_blocks
 from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
+from pipeline.evaluation.top_pairs import NO_PAIR, Best, TopPairs, all_products, corner, row_blocks
 
 LONGEST = 256
 # With more candidates than this, only the top `CORNER` states × objects are looked at.
@@ -45,30 +45,30 @@ class _Lists:
 
 
 class Shortlist:
-    """Gives what `scores.leaders(space, blend)` does, to the last bit."""
+    """Gives what `scores.top_pairs(space, blend)` does, to the last bit."""
 
     def __init__(self, scores: ProductScores, space: PairSpace) -> None:
         self._scores, self._space = scores, space
-        leaders, narrowed = scores.leaders(space, PAPER_BLEND), scores.narrowed(space)
-        self._seen = _lists(scores, leaders.seen.pair, narrowed.seen, narrowed.is_seen_candidate)
-        self._unseen = _lists(scores, leaders.unseen.pair, narrowed.unseen, narrowed.is_unseen_candidate)
+        top_pairs, narrowed = scores.top_pairs(space, PAPER_BLEND), scores.narrowed(space)
+        self._seen = _lists(scores, top_pairs.seen.pair, narrowed.seen, narrowed.is_seen_candidate)
+        self._unseen = _lists(scores, top_pairs.unseen.pair, narrowed.unseen, narrowed.is_unseen_candidate)
 
-    def leaders(self, blend: Blend) -> Leaders:
+    def top_pairs(self, blend: Blend) -> TopPairs:
         seen, unseen = (lists.best(blend, len(self._scores.state.plain)) for lists in (self._seen, self._unseen))
         # At a score of zero all candidates tie, listed or not.
         if len(rest := np.flatnonzero((seen.score <= 0) | (unseen.score <= 0))):
-            found = self._scores.leaders(self._space, blend, rest)
-            for best, own in ((seen, found.seen), (unseen, found.unseen)):
-                best.pair[rest], best.score[rest] = own
-        return Leaders(seen, unseen)
+            exact = self._scores.top_pairs(self._space, blend, rest)
+            for best, scored in ((seen, exact.seen), (unseen, exact.unseen)):
+                best.pair[rest], best.score[rest] = scored
+        return TopPairs(seen, unseen)
 
 
 def _lists(scores: ProductScores, leading: np.ndarray, candidates: np.ndarray, is_candidate: np.ndarray) -> _Lists:
     """`leading`, (images,), is one good candidate for each image."""
-    found = [(np.empty(0, int), np.empty(0, int))]
+    entries = [(np.empty(0, int), np.empty(0, int))]
     if len(candidates) and all(x is not None and x.min(initial=0) >= 0 for x in (*scores.state, *scores.object)):
-        found += _contenders(scores, leading, candidates, is_candidate)
-    images, pairs = map(np.concatenate, zip(*found, strict=True))
+        entries += _contenders(scores, leading, candidates, is_candidate)
+    images, pairs = map(np.concatenate, zip(*entries, strict=True))
     states, objects = np.divmod(pairs, scores.object.plain.shape[1])
     return _Lists(images, pairs, scores.state.at((images, states)), scores.object.at((images, objects)))
 

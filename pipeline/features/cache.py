@@ -1,19 +1,22 @@
 """The HDF5 feature cache: one row per manifest row."""
 
+import hashlib
 import itertools
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 
 from pipeline.datasets.manifest import Manifest, Pictures
 from pipeline.errors import CzslError
-from pipeline.features.recipe import ARRAYS, LAST_STAGE, Recipe
+from pipeline.features.spec import LAST_STAGE, FeatureSpec
 from pipeline.storage.atomic import atomic_file
 from pipeline.storage.formats import VERSION_KEY, Format
-from pipeline.storage.shielded import ShieldedFile
+from pipeline.storage.hdf5_file import Hdf5File
 
 # Format 1 has the means of the last four stages alone.
 CACHE = Format("feature cache", 2, "Run `czsl-stage extract`, or `dvc repro`, to make it again.")
@@ -21,16 +24,18 @@ CHUNK_ROWS = 256
 BLOCK_ROWS = 8 * CHUNK_ROWS
 
 
-def write_cache(path: Path, manifest: Pictures, recipe: Recipe, blocks: Iterable[np.ndarray]) -> None:
-    """`blocks` are the backbone's outputs, (some rows, all arrays), in the manifest's order."""
-    count, widths, names = manifest.count, recipe.widths_of(ARRAYS), (row.image for row in manifest.rows)
-    with atomic_file(path) as partial, ShieldedFile(partial) as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
-        file.attrs.update(asdict(recipe), transform=recipe.transform, images_sha256=manifest.images_digest)
-        file.attrs[VERSION_KEY] = CACHE.version
+def write_cache(
+    path: Path, manifest: Pictures, spec: FeatureSpec, blocks: Iterable[np.ndarray], stamp: Any = None
+) -> None:
+    """`blocks` are the encoder's outputs, (some rows, all arrays), in the manifest's order."""
+    count, widths, names = manifest.count, spec.widths_of(spec.arrays), (row.image for row in manifest.rows)
+    with atomic_file(path) as partial, Hdf5File(partial) as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
+        file.attrs.update(asdict(spec), transform=spec.transform, images_sha256=manifest.images_digest)
+        file.attrs.update({VERSION_KEY: CACHE.version, "stamp": json.dumps(stamp)})
         images = file.create_dataset("images", (count,), h5py.string_dtype())
         arrays = [
             file.create_dataset(name, (count, width), "f4", chunks=(min(CHUNK_ROWS, count), width), fletcher32=True)
-            for name, width in zip(ARRAYS, widths, strict=True)
+            for name, width in zip(spec.arrays, widths, strict=True)
         ]
         start = 0
         for block in blocks:
@@ -46,12 +51,13 @@ def write_cache(path: Path, manifest: Pictures, recipe: Recipe, blocks: Iterable
 @dataclass(frozen=True)
 class FeatureCache:
     path: Path
-    recipe: Recipe
+    spec: FeatureSpec
     rows: int
+    stamp: Any
 
     def read(self, arrays: Sequence[str] = (LAST_STAGE,)) -> np.ndarray:
         """The named arrays side by side. (images, their widths)."""
-        features = np.empty((self.rows, sum(self.recipe.widths_of(arrays))), np.float32)
+        features = np.empty((self.rows, sum(self.spec.widths_of(arrays))), np.float32)
         for start, block in zip(range(0, self.rows, BLOCK_ROWS), self.blocks(arrays), strict=True):
             features[start : start + BLOCK_ROWS] = block
         return features
@@ -64,13 +70,21 @@ class FeatureCache:
             for start in range(0, self.rows, BLOCK_ROWS):
                 yield np.concatenate([file[name][start : start + BLOCK_ROWS] for name in arrays], axis=1)
 
+    def digest(self, arrays: Sequence[str]) -> str:
+        """Of the spec and the named arrays, and not of where the pictures lie."""
+        digest = hashlib.sha256(f"{self.spec.digest} {self.spec.title}".encode())
+        for block in self.blocks(arrays):
+            digest.update(block.tobytes())
+        return digest.hexdigest()
 
-def open_cache(path: Path, manifest: Manifest) -> FeatureCache:
-    """Open the cache, which must have been made from the manifest's pictures."""
+
+def open_cache(path: Path, manifest: Manifest | None = None) -> FeatureCache:
+    """Open the cache, which must have been made from the manifest's pictures if one is given."""
     with CACHE.reading(path, RuntimeError), h5py.File(path, "r", locking=False) as file:
         CACHE.check_version(path, file.attrs.get(VERSION_KEY))
-        stored = [field.name for field in fields(Recipe) if field.name in file.attrs]
-        recipe = Recipe(**{name: np.asarray(file.attrs[name]).tolist() for name in stored})
-        if file.attrs["images_sha256"] != manifest.images_digest:
+        stored = [field.name for field in fields(FeatureSpec) if field.name in file.attrs]
+        spec = FeatureSpec(**{name: np.asarray(file.attrs[name]).tolist() for name in stored})
+        if manifest and file.attrs["images_sha256"] != manifest.images_digest:
             raise CzslError(f"{path} was made from other images than the dataset now has. {CACHE.remedy}")
-    return FeatureCache(path, recipe, len(manifest.rows))
+        stamp = json.loads(file.attrs.get("stamp", "null"))
+        return FeatureCache(path, spec, len(file["images"]), stamp)

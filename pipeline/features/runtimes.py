@@ -16,7 +16,7 @@ from PIL import Image
 from torch import nn
 
 from pipeline.errors import CzslError, first_line
-from pipeline.features.recipe import BFLOAT16, FLOAT32, INT8
+from pipeline.features.spec import BFLOAT16, FLOAT32, INT8
 
 log = logging.getLogger(__name__)
 
@@ -25,13 +25,13 @@ Network = Callable[[np.ndarray], np.ndarray]
 CALIBRATION_PICTURES = 24
 
 
-def fastest_precision(backbone: str, device: torch.device) -> str:
-    """int8 is kept to ResNets, whose activations bear it, on processors that have vector instructions for it."""
+def fastest_precision(bears_int8: bool, device: torch.device) -> str:
+    """int8 is for encoders whose activations bear it, on processors that have vector instructions for it."""
     if device.type != "cpu":
         native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         return BFLOAT16 if native else FLOAT32
     vectors = torch.backends.cpu.get_cpu_capability().startswith("AVX") or platform.machine() in ("arm64", "aarch64")
-    if vectors and backbone.startswith("resnet"):
+    if vectors and bears_int8:
         return INT8
     return BFLOAT16 if torch.cpu._is_avx512_bf16_supported() else FLOAT32
 
@@ -88,7 +88,7 @@ def onnx_network(backbone: nn.Module, crop: int, precision: str = FLOAT32) -> Ne
 
 
 class _Whole(nn.Module):
-    """The exporter would take a backbone's list of arrays for an input."""
+    """Hides the encoder's optional argument, which the exporter would take for an input."""
 
     def __init__(self, backbone: nn.Module) -> None:
         super().__init__()

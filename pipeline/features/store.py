@@ -8,6 +8,7 @@ import numpy as np
 
 from pipeline.datasets.manifest import Row
 from pipeline.errors import CzslError
+from pipeline.features.spec import FeatureSpec
 from pipeline.storage.arrays import read_arrays, read_rows, write_arrays
 from pipeline.storage.digests import value_digest
 from pipeline.storage.disk_index import DiskIndex
@@ -20,9 +21,12 @@ SHARD = Format("shard of features", 1, "Its pictures will be extracted again.")
 SHARD_SPAN = 1 << 20
 
 
-class FeatureStore:
-    """One folder serves one recipe (weights, transform, precision), and any number of datasets."""
+def store_name(spec: FeatureSpec, code: dict[str, str]) -> str:
+    """One folder serves one spec and one version of the code, and any number of datasets."""
+    return value_digest(spec.digest, code)[:24]
 
+
+class FeatureStore:
     def __init__(self, folder: Path) -> None:
         self._folder, self._shards, self._place = folder, list[Path](), DiskIndex()
         for shard in sorted(folder.glob("*.safetensors")):

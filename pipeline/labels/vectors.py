@@ -1,4 +1,4 @@
-"""The vectors of a vocabulary, and their file."""
+"""The vectors of a dataset's labels, and their file."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from pipeline.labels.encoder import encode_phrases
 from pipeline.labels.word_vectors import look_up_phrases
 from pipeline.labels.words import label_words
 from pipeline.settings.data import EmbedSettings
-from pipeline.storage.arrays import read_about, read_arrays, write_arrays
+from pipeline.storage.arrays import read_arrays, write_arrays
 from pipeline.storage.formats import Format
 
 LABEL_VECTORS = Format("label vector file", 1, "Run `czsl-stage embed`, or `dvc repro`, to make it again.")
@@ -32,11 +32,6 @@ class LabelVectors:
         about = {"states": self.states, "objects": self.objects, "origin": self.origin}
         write_arrays(path, LABEL_VECTORS, arrays, about)
 
-    @staticmethod
-    def any_in(path: Path) -> bool:
-        """The file is empty where no model was to read it."""
-        return bool(read_about(path, LABEL_VECTORS))
-
     @classmethod
     def read(cls, path: Path) -> "LabelVectors":
         arrays, about = read_arrays(path, LABEL_VECTORS)
@@ -55,7 +50,7 @@ def embed_labels(states: Sequence[str], objects: Sequence[str], settings: EmbedS
         folder = base / Path(settings.encoder).expanduser()
         vectors = encode_phrases(phrases, str(folder) if folder.is_dir() else settings.encoder)
     origin, lengths = settings.vectors or settings.encoder, np.linalg.norm(vectors, axis=1, keepdims=True)
-    if blank := [labels[at] for at in np.flatnonzero(lengths == 0)]:
+    if blank := [labels[index] for index in np.flatnonzero(lengths == 0)]:
         raise CzslError(f"{origin} gives zeros for {some_of(blank)}. Give each a spelling under embed.spellings.")
     vectors = (vectors / lengths).astype(np.float32)
     return LabelVectors(list(states), list(objects), vectors[: len(states)], vectors[len(states) :], origin)

@@ -1,13 +1,16 @@
-"""AoP, attributes as operators (Nagarajan and Grauman): a state is a matrix that acts on an object's vector."""
+"""AoP: Nagarajan and Grauman, "Attributes as Operators: Factorizing Unseen Attribute-Object Compositions" (2018).
+
+A state is a matrix that acts on an object's vector.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from pipeline.models.base import Losses, Problem, Vocabulary
+from pipeline.models.base import LabelEmbeddings, Losses, Problem
 from pipeline.models.layers import image_embedder
-from pipeline.models.pair_network import InOpenWorld, Lesson, PairNetwork, Scorer, triplet_loss
-from pipeline.settings.baselines import OperatorOptions
+from pipeline.models.options import AopOptions
+from pipeline.models.pair_network import Classifier, OpenWorldBaseline, PairBatch, PairNetwork, triplet_loss
 
 
 def act(operators: Tensor, vectors: Tensor) -> Tensor:
@@ -15,10 +18,10 @@ def act(operators: Tensor, vectors: Tensor) -> Tensor:
     return (vectors[:, None] @ operators.mT).squeeze(1)
 
 
-class OperatorNetwork(PairNetwork):
+class AopNetwork(PairNetwork):
     """Unlike the other networks it has weights for each state, so it takes no part in episodes."""
 
-    def __init__(self, problem: Problem, label_width: int, options: OperatorOptions) -> None:
+    def __init__(self, problem: Problem, label_width: int, options: AopOptions) -> None:
         super().__init__()
         self.image = image_embedder(problem.feature_width, options.hidden_width, options.width, options.dropout)
         self.object = nn.Linear(label_width, options.width)
@@ -32,37 +35,37 @@ class OperatorNetwork(PairNetwork):
         """(states, width, width)."""
         return self.changes + torch.eye(self._options.width, device=self.changes.device)
 
-    def scorer(self, vocabulary: Vocabulary) -> Scorer:
-        table = normalize((self.object(vocabulary.objects) @ self.operators().mT).flatten(0, 1))
+    def scorer(self, labels: LabelEmbeddings) -> Classifier:
+        table = normalize((self.object(labels.objects) @ self.operators().mT).flatten(0, 1))
         return lambda features: (self._options.scale * normalize(self.image(features))) @ table.T
 
-    def losses(self, lesson: Lesson, vocabulary: Vocabulary) -> Losses:
+    def losses(self, batch: PairBatch, labels: LabelEmbeddings) -> Losses:
         """The negatives are the batch's other pairs, and a pair's other state is that of another of them."""
-        options, operators, object_count = self._options, self.operators(), len(vocabulary.objects)
-        shown, own = lesson.pairs.unique(return_inverse=True)
+        options, operators, object_count = self._options, self.operators(), len(labels.objects)
+        shown, targets = batch.pairs.unique(return_inverse=True)
         states, objects = shown // object_count, shown % object_count
         first = operators.index_select(0, states)
         second = operators.index_select(0, states[torch.randperm(len(shown))])
-        bare, images = normalize(self.object(vocabulary.objects))[objects], normalize(self.image(lesson.features))
+        bare, images = normalize(self.object(labels.objects))[objects], normalize(self.image(batch.features))
         composed, swapped = act(first, bare), act(second, bare)
         cosines = images @ normalize(composed).T
         read = options.scale * normalize(composed)
         auxiliary = cross_entropy(self.state_reader(read), states, reduction="none")
         auxiliary = auxiliary + cross_entropy(self.object_reader(read), objects, reduction="none")
         # Undo the image's state and apply another: it must then lie nearer to the new pair than to its own.
-        present, place = states[own].unique(return_inverse=True)
+        present, place = states[targets].unique(return_inverse=True)
         undone = act(torch.linalg.inv(operators[present]).index_select(0, place), images)
-        redone = normalize(act(second.index_select(0, own), undone))
-        inverse = (options.margin + (redone * (normalize(composed) - normalize(swapped))[own]).sum(1)).relu()
+        redone = normalize(act(second.index_select(0, targets), undone))
+        inverse = (options.margin + (redone * (normalize(composed) - normalize(swapped))[targets]).sum(1)).relu()
         commutativity = (act(second, composed) - act(first, swapped)).square().sum(1)
         return {
-            "triplet": triplet_loss(cosines, own, options.margin),
-            "auxiliary": options.auxiliary_weight * auxiliary[own],
+            "triplet": triplet_loss(cosines, targets, options.margin),
+            "auxiliary": options.auxiliary_weight * auxiliary[targets],
             "inverse": options.inverse_weight * inverse,
-            "commutativity": options.commutativity_weight * commutativity[own],
+            "commutativity": options.commutativity_weight * commutativity[targets],
         }
 
 
-class AttributeOperators(InOpenWorld):
-    def build_network(self, problem: Problem, label_width: int, options: OperatorOptions) -> OperatorNetwork:
-        return OperatorNetwork(problem, label_width, options)
+class Aop(OpenWorldBaseline):
+    def build_network(self, problem: Problem, label_width: int, options: AopOptions) -> AopNetwork:
+        return AopNetwork(problem, label_width, options)

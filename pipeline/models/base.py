@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
+from pipeline.errors import CzslError
 from pipeline.evaluation.blend import PrimitiveScores
 
 # Named terms. The loop minimises their sum, and logs each.
@@ -15,8 +16,8 @@ Losses = dict[str, Tensor]
 Choices = dict[str, Sequence[float]]
 
 
-class Vocabulary(NamedTuple):
-    """Label vectors: (states, label width) and (objects, label width). Any number of each."""
+class LabelEmbeddings(NamedTuple):
+    """One vector for each label: (states, label width) and (objects, label width)."""
 
     states: Tensor
     objects: Tensor
@@ -27,16 +28,18 @@ class Problem:
     """What a model may know before it sees an image. `seen_pairs`, (pairs,), holds `state * objects + object`.
 
     `labels` are unit vectors, for a model whose entry asks for them. It must keep what it needs of them among its
-    weights: they are zeros when stored weights are about to be loaded.
+    weights: they are zeros when stored weights are about to be loaded. `array_widths` are the widths of the cached
+    arrays that make up a feature.
     """
 
     states: int
     objects: int
     feature_width: int
     seen_pairs: Tensor
-    labels: Vocabulary | None = None
-    # The widths of the cache's arrays that make up a feature.
+    labels: LabelEmbeddings | None = None
     array_widths: tuple[int, ...] = ()
+    state_names: Sequence[str] = ()
+    object_names: Sequence[str] = ()
 
 
 class Batch(NamedTuple):
@@ -53,7 +56,7 @@ Passes = Callable[[], Iterable[Batch]]
 
 
 class Step(NamedTuple):
-    """Parameters with an optimiser of their own. Without a learning rate, they take the schedule's."""
+    """Parameters with an optimiser of their own. Without a learning rate, they take `train.learning_rate`."""
 
     parameters: list[nn.Parameter]
     learning_rate: float | None = None
@@ -67,15 +70,15 @@ class Model(nn.Module, ABC):
 
     def steps(self) -> list[Step]:
         """The updates that each batch makes, in order. End to end, the backbone is updated with the last."""
-        return [Step(list(self.parameters()))]
+        return [Step(parameters)] if (parameters := list(self.parameters())) else []
 
     def choices(self) -> Choices:
         """Buffers to set after training, each in turn, to the value with the best validation AUC."""
         return {}
 
-    @abstractmethod
     def losses(self, batch: Batch) -> Iterator[Losses]:
-        """Yield the losses of each step in turn. A step's parameters are updated before the next is asked for."""
+        """Yield each step's losses in turn: it is taken before the next is asked for. Without steps, leave it out."""
+        raise CzslError(f"{type(self).__name__} has parameters to train, and no `losses` method. Write one.")
 
 
 class ProductModel(Model):
@@ -103,7 +106,7 @@ class EvidenceModel(PairModel):
 
     @abstractmethod
     def evidence(self, features: Tensor) -> Tensor:
-        """All that depends on no choice. (images, any width)."""
+        """The part of the scoring that is the same for every choice. (images, any width)."""
 
     @abstractmethod
     def weigh(self, evidence: Tensor) -> Tensor:

@@ -1,31 +1,42 @@
-"""CGE, compositional graph embedding (Naeem et al.): a GCN over states, objects and pairs gives each pair's weights."""
+"""CGE: Naeem et al., "Learning Graph Embeddings for Compositional Zero-shot Learning" (2021).
 
-from pipeline.models.base import Losses, Vocabulary
+A GCN over states, objects and pairs gives each pair's classifier.
+"""
+
+from pipeline.models.base import LabelEmbeddings, Losses
 from pipeline.models.graph import GraphNetwork
 from pipeline.models.layers import image_embedder
-from pipeline.models.pair_network import InEpisodes, InOpenWorld, Lesson, PairNetwork, Scorer, seen_pair_loss, table_of
-from pipeline.settings.baselines import GraphOptions
+from pipeline.models.options import CgeOptions
+from pipeline.models.pair_network import (
+    Classifier,
+    FewShotBaseline,
+    OpenWorldBaseline,
+    PairBatch,
+    PairNetwork,
+    seen_pair_loss,
+    table_of,
+)
 
 
-class GraphEmbeddingNetwork(PairNetwork):
-    def __init__(self, feature_width: int, label_width: int, options: GraphOptions) -> None:
+class CgeNetwork(PairNetwork):
+    def __init__(self, feature_width: int, label_width: int, options: CgeOptions) -> None:
         super().__init__()
         self.image = image_embedder(feature_width, options.hidden_width, options.width, options.dropout)
         self.graph = GraphNetwork(label_width, options.graph_width, options.width)
 
-    def scorer(self, vocabulary: Vocabulary) -> Scorer:
-        table = table_of(lambda pairs: self.graph.pair_nodes(*vocabulary, pairs), vocabulary)
+    def scorer(self, labels: LabelEmbeddings) -> Classifier:
+        table = table_of(lambda pairs: self.graph.pair_nodes(*labels, pairs), labels)
         return lambda features: self.image(features) @ table.T
 
-    def losses(self, lesson: Lesson, vocabulary: Vocabulary) -> Losses:
-        logits = self.image(lesson.features) @ self.graph.pair_nodes(*vocabulary, lesson.seen).T
-        return {"pairs": seen_pair_loss(logits, lesson)}
+    def losses(self, batch: PairBatch, labels: LabelEmbeddings) -> Losses:
+        logits = self.image(batch.features) @ self.graph.pair_nodes(*labels, batch.seen).T
+        return {"pairs": seen_pair_loss(logits, batch)}
 
 
-class GraphEmbedding(InOpenWorld):
-    network_class = GraphEmbeddingNetwork
+class Cge(OpenWorldBaseline):
+    network_class = CgeNetwork
     learns_labels = False
 
 
-class EpisodicGraphEmbedding(InEpisodes):
-    network_class = GraphEmbeddingNetwork
+class FewShotCge(FewShotBaseline):
+    network_class = CgeNetwork

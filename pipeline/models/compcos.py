@@ -1,28 +1,38 @@
-"""CompCos (Mancini et al.): the scaled cosine between the image and a linear projection of the two label vectors."""
+"""CompCos: Mancini et al., "Open World Compositional Zero-Shot Learning" (2021).
+
+A pair's score is the scaled cosine between the image and a linear projection of the two label vectors.
+"""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from pipeline.models.base import Losses, Vocabulary
+from pipeline.models.base import LabelEmbeddings, Losses
 from pipeline.models.layers import PairLinear, image_embedder
-from pipeline.models.pair_network import InEpisodes, InOpenWorld, Lesson, PairNetwork, Scorer, seen_pair_loss
-from pipeline.settings.baselines import EmbeddingOptions, FeasibilityOptions
+from pipeline.models.options import CompCosOptions, EmbeddingOptions
+from pipeline.models.pair_network import (
+    Classifier,
+    FewShotBaseline,
+    OpenWorldBaseline,
+    PairBatch,
+    PairNetwork,
+    seen_pair_loss,
+)
 
 
 @torch.no_grad()
-def feasibility(vocabulary: Vocabulary, seen: Tensor) -> Tensor:
+def feasibility(labels: LabelEmbeddings, seen: Tensor) -> Tensor:
     """ρ: how like a pair's object is to one seen with its state, and the reverse, averaged. (states, objects)."""
 
     def nearest(labels: Tensor, members: Tensor, partners: Tensor, partner_count: int) -> Tensor:
         cosines = (normalize(labels) @ normalize(labels).T)[members]
-        found = cosines.new_full((partner_count, len(labels)), -1.0)
-        return found.scatter_reduce_(0, partners[:, None].expand_as(cosines), cosines, "amax")
+        largest = cosines.new_full((partner_count, len(labels)), -1.0)
+        return largest.scatter_reduce_(0, partners[:, None].expand_as(cosines), cosines, "amax")
 
-    state_count, object_count = map(len, vocabulary)
+    state_count, object_count = map(len, labels)
     states, objects = seen // object_count, seen % object_count
-    by_object = nearest(vocabulary.objects, objects, states, state_count)
-    return (by_object + nearest(vocabulary.states, states, objects, object_count).T) / 2
+    by_object = nearest(labels.objects, objects, states, state_count)
+    return (by_object + nearest(labels.states, states, objects, object_count).T) / 2
 
 
 class CosineNetwork(PairNetwork):
@@ -34,9 +44,9 @@ class CosineNetwork(PairNetwork):
         self.projection = PairLinear(label_width, options.width)
         self._scale = options.scale
 
-    def scorer(self, vocabulary: Vocabulary) -> Scorer:
+    def scorer(self, labels: LabelEmbeddings) -> Classifier:
         """A pair's embedding is a sum of two, so its product with the image and its length need no row per pair."""
-        states, objects = self.projection.from_state(vocabulary.states), self.projection.from_object(vocabulary.objects)
+        states, objects = self.projection.from_state(labels.states), self.projection.from_object(labels.objects)
         squares = states.square().sum(1)[:, None] + objects.square().sum(1) + 2 * states @ objects.T
         scales = self._scale * squares.clamp(min=1e-12).rsqrt()
 
@@ -46,37 +56,37 @@ class CosineNetwork(PairNetwork):
 
         return score
 
-    def losses(self, lesson: Lesson, vocabulary: Vocabulary) -> Losses:
-        cosines = normalize(self.image(lesson.features)) @ normalize(self.projection(*vocabulary, lesson.seen)).T
-        return {"pairs": seen_pair_loss(self._scale * cosines, lesson)}
+    def losses(self, batch: PairBatch, labels: LabelEmbeddings) -> Losses:
+        cosines = normalize(self.image(batch.features)) @ normalize(self.projection(*labels, batch.seen)).T
+        return {"pairs": seen_pair_loss(self._scale * cosines, batch)}
 
 
 class FeasibleCosineNetwork(CosineNetwork):
     """Trained on all pairs. The more feasible an unseen pair, the less it is pushed away."""
 
-    def __init__(self, feature_width: int, label_width: int, options: FeasibilityOptions) -> None:
+    def __init__(self, feature_width: int, label_width: int, options: CompCosOptions) -> None:
         super().__init__(feature_width, label_width, options)
         self._options = options
 
-    def margins(self, lesson: Lesson, vocabulary: Vocabulary) -> Tensor:
+    def margins(self, batch: PairBatch, labels: LabelEmbeddings) -> Tensor:
         """α·ρ for the unseen pairs, with α rising from zero over the warm-up. (pairs,)."""
-        alpha = self._options.margin * min(1.0, lesson.epoch / self._options.warm_up_epochs)
-        return alpha * feasibility(vocabulary, lesson.seen).flatten().index_fill(0, lesson.seen, 0)
+        alpha = self._options.margin * min(1.0, batch.epoch / self._options.warm_up_epochs)
+        return alpha * feasibility(labels, batch.seen).flatten().index_fill(0, batch.seen, 0)
 
-    def losses(self, lesson: Lesson, vocabulary: Vocabulary) -> Losses:
-        logits = self.scorer(vocabulary)(lesson.features) - self._scale * self.margins(lesson, vocabulary)
-        return {"pairs": cross_entropy(logits, lesson.pairs, reduction="none")}
+    def losses(self, batch: PairBatch, labels: LabelEmbeddings) -> Losses:
+        logits = self.scorer(labels)(batch.features) - self._scale * self.margins(batch, labels)
+        return {"pairs": cross_entropy(logits, batch.pairs, reduction="none")}
 
 
-class ClosedWorldCompCos(InOpenWorld):
+class ClosedWorldCompCos(OpenWorldBaseline):
     network_class = CosineNetwork
 
 
-class CompCos(InOpenWorld):
+class CompCos(OpenWorldBaseline):
     network_class = FeasibleCosineNetwork
 
 
-class EpisodicCompCos(InEpisodes):
+class FewShotCompCos(FewShotBaseline):
     """Every cell of an episode's grid may be asked for, so there is nothing for feasibility to rule out."""
 
     network_class = CosineNetwork

@@ -1,6 +1,6 @@
-"""Facet, czsl's own open-world model: a discriminant that knows no co-occurrence, and two small networks beside it.
+"""Facet, czsl's own open-world model. docs/facet.md gives the method.
 
-docs/facet.md gives the method.
+It is linear discriminant analysis with additive class means, plus two small networks trained with logit adjustment.
 """
 
 from collections.abc import Iterator
@@ -10,14 +10,13 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from pipeline.models.base import Batch, Choices, EvidenceModel, Losses, Passes, Problem
-from pipeline.models.layers import Dropout
 from pipeline.models.moments import Effects, Moments, Standardise, chosen_columns, principal_axes
-from pipeline.settings.facet import FacetOptions
+from pipeline.models.options import FacetOptions
 
 RIDGES = (0.004, 0.02, 0.1, 0.5, 2.5, 12.5)
 WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
 VIEWS = {"early": ("stem", "stage1", "stage2"), "late": ("stage3", "features")}
-# The discriminant is far too sure of itself. Its logits are divided by this, which changes no ranking.
+# The discriminant is overconfident. Its logits are divided by this, which changes no ranking.
 TEMPERATURE = 8.0
 
 
@@ -37,7 +36,7 @@ def discriminant(effects: Effects, ridge: float) -> tuple[Tensor, Tensor]:
 def feasibility(is_seen: Tensor) -> Tensor:
     """How often objects like this one were seen with this state, and the reverse, as a mean of logs. (states, objects).
 
-    Two objects are alike if they were seen with the same states. A pair has no say in its own feasibility.
+    Two objects are alike if they were seen with the same states. A pair is left out of its own estimate.
     """
 
     def by_columns(seen: Tensor) -> Tensor:
@@ -48,7 +47,7 @@ def feasibility(is_seen: Tensor) -> Tensor:
 
 
 class View(nn.Module):
-    """A network over some stages, whitened, so that it learns their faint directions as fast as their strong ones."""
+    """An MLP over some of the stages. They are whitened, so that directions of low variance are learnt as fast."""
 
     columns: Tensor
     whitening: Tensor
@@ -58,8 +57,8 @@ class View(nn.Module):
         rank = min(len(columns), options.rank)
         self.register_buffer("columns", columns, persistent=False)
         self.register_buffer("whitening", torch.zeros(len(columns), rank))
-        hidden = [nn.Linear(rank, options.width), nn.LayerNorm(options.width), nn.GELU(), Dropout(options.dropout)]
-        self.network = nn.Sequential(Dropout(options.dropout), *hidden, nn.Linear(options.width, classes))
+        hidden = [nn.Linear(rank, options.width), nn.LayerNorm(options.width), nn.GELU(), nn.Dropout(options.dropout)]
+        self.network = nn.Sequential(nn.Dropout(options.dropout), *hidden, nn.Linear(options.width, classes))
 
     def whiten_by(self, covariance: Tensor) -> None:
         axes, variances = principal_axes(covariance[self.columns][:, self.columns], self.whitening.shape[1])
@@ -75,7 +74,7 @@ class Facet(EvidenceModel):
     columns: Tensor
     weights: Tensor
     offsets: Tensor
-    habits: Tensor
+    habits: Tensor  # the log prior, log P(state, object), under its stored name
     feasible: Tensor
     ridge: Tensor
     feasibility: Tensor
@@ -89,8 +88,8 @@ class Facet(EvidenceModel):
         self.standardise, self.views = Standardise(len(columns)), nn.ModuleDict()
         places = dict(zip(stages, torch.arange(len(columns)).split([len(x) for x in stages.values()]), strict=True))
         for name, members in VIEWS.items():
-            if own := [places[stage] for stage in members if stage in places]:
-                self.views[name] = View(torch.cat(own), classes, options)
+            if read := [places[stage] for stage in members if stage in places]:
+                self.views[name] = View(torch.cat(read), classes, options)
         self.register_buffer("weights", torch.zeros(len(columns), len(RIDGES) * classes))
         self.register_buffer("offsets", torch.zeros(len(RIDGES), *self._shape))
         self.register_buffer("habits", torch.zeros(self._shape))
@@ -123,14 +122,14 @@ class Facet(EvidenceModel):
             self.habits.copy_((effects.counts + 0.1 * effects.counts.sum() / effects.counts.count_nonzero()).log())
 
     def losses(self, batch: Batch) -> Iterator[Losses]:
-        """Each network is handed the training set's habits, log P(state, object), so that it need not learn them."""
+        """Logit adjustment: the log prior is added to each network's logits in training, so that it is not learnt."""
         values, losses = self._values(batch.features), {}
         for name, view in self.views.items():
-            losses[name] = self._given_the_other(view(values), self.habits, batch)
-        if batch.features.requires_grad:  # end to end, the backbone must keep to what the discriminant reads
+            losses[name] = self._conditional_loss(view(values), self.habits, batch)
+        if batch.features.requires_grad:  # end to end, the backbone is also trained to suit the fixed discriminant
             logits = (values @ self.weights).unflatten(1, (len(RIDGES), -1))[:, self._ridge_index]
             offsets = self.habits + self.offsets[self._ridge_index] / TEMPERATURE
-            losses["discriminant"] = self._given_the_other(logits / TEMPERATURE, offsets, batch)
+            losses["discriminant"] = self._conditional_loss(logits / TEMPERATURE, offsets, batch)
         yield losses
 
     def evidence(self, features: Tensor) -> Tensor:
@@ -149,12 +148,12 @@ class Facet(EvidenceModel):
 
     @property
     def _ridge_index(self) -> int:
-        return min(range(len(RIDGES)), key=lambda at: abs(RIDGES[at] - self.ridge.item()))
+        return min(range(len(RIDGES)), key=lambda index: abs(RIDGES[index] - self.ridge.item()))
 
     def _values(self, features: Tensor) -> Tensor:
         return self.standardise(features.index_select(1, self.columns))
 
-    def _given_the_other(self, logits: Tensor, offsets: Tensor, batch: Batch) -> Tensor:
+    def _conditional_loss(self, logits: Tensor, offsets: Tensor, batch: Batch) -> Tensor:
         """The cross-entropy of the state given the true object, and of the object given the true state."""
         states, objects = logits.split(self._shape, dim=1)
         state_loss = cross_entropy(states + offsets.T[batch.objects], batch.states)

@@ -1,16 +1,11 @@
 """The compositional graph: every state, every object and every pair of them."""
 
-import functools
 import math
 from typing import NamedTuple
 
-import torch
 from torch import Tensor, nn
 
 from pipeline.models.layers import pair_sums
-
-# Up to this many nodes, as in an episode, one small matrix is faster than many sums.
-FEW_NODES = 128
 
 
 class Nodes(NamedTuple):
@@ -24,14 +19,6 @@ class Nodes(NamedTuple):
     def of(cls, states: Tensor, objects: Tensor) -> "Nodes":
         """A pair starts as the mean of its two label vectors."""
         return cls(states, objects, (states[:, None] + objects[None]) / 2)
-
-    def joined(self) -> Tensor:
-        return torch.cat([self.states, self.objects, self.pairs.flatten(0, 1)])
-
-    @classmethod
-    def parted(cls, values: Tensor, states: int, objects: int) -> "Nodes":
-        parts = values.split([states, objects, states * objects])
-        return cls(parts[0], parts[1], parts[2].unflatten(0, (states, objects)))
 
 
 def propagate(nodes: Nodes) -> Nodes:
@@ -53,12 +40,6 @@ def _scales(states: int, objects: int) -> list[float]:
     return [1 / math.sqrt(degree) for degree in (2 * objects + 1, 2 * states + 1, 3)]
 
 
-@functools.lru_cache(8)
-def _small_adjacency(states: int, objects: int, dtype: torch.dtype, device: torch.device) -> Tensor:
-    identity = torch.eye(states + objects + states * objects, dtype=dtype, device=device)
-    return propagate(Nodes.parted(identity, states, objects)).joined()
-
-
 class GraphNetwork(nn.Module):
     """A two-layer GCN. Without `edges` each node passes through the same layers alone."""
 
@@ -69,17 +50,9 @@ class GraphNetwork(nn.Module):
 
     def forward(self, states: Tensor, objects: Tensor) -> Nodes:
         """From label vectors, (states, inputs) and (objects, inputs)."""
-        shape = len(states), len(objects)
-        hidden = self.first(self.propagated(Nodes.of(states, objects).joined(), shape)).relu()
-        return Nodes.parted(self.second(self.propagated(hidden, shape)), *shape)
-
-    def propagated(self, values: Tensor, shape: tuple[int, int]) -> Tensor:
-        """(nodes, width), in the order of `Nodes.joined`, for that many states and objects."""
-        if not self._edges:
-            return values
-        if len(values) <= FEW_NODES:
-            return _small_adjacency(*shape, values.dtype, values.device) @ values
-        return propagate(Nodes.parted(values, *shape)).joined()
+        nodes = Nodes.of(states, objects)
+        hidden = Nodes(*(self.first(x).relu() for x in (propagate(nodes) if self._edges else nodes)))
+        return Nodes(*map(self.second, propagate(hidden) if self._edges else hidden))
 
     def pair_nodes(self, states: Tensor, objects: Tensor, pairs: Tensor) -> Tensor:
         """`forward(states, objects).pairs` for the listed pairs alone, (pairs, outputs).
@@ -91,6 +64,6 @@ class GraphNetwork(nn.Module):
         state_part, object_part = (by_state + by_pair / 2) * states, (by_object + by_pair / 2) * objects
         state_nodes = by_state * ((by_state + by_pair * len(objects) / 2) * states + object_part.sum(0)) + bias
         object_nodes = by_object * ((by_object + by_pair * len(states) / 2) * objects + state_part.sum(0)) + bias
-        own = pair_sums(by_pair * state_part + bias, by_pair * object_part, pairs).relu()
+        hidden = pair_sums(by_pair * state_part + bias, by_pair * object_part, pairs).relu()
         ends = pair_sums(by_state * state_nodes.relu(), by_object * object_nodes.relu(), pairs)
-        return self.second(by_pair * (by_pair * own + ends))
+        return self.second(by_pair * (by_pair * hidden + ends))

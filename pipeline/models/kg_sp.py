@@ -1,11 +1,13 @@
-"""KG-SP (Karthik et al.): VisProd++, without the unseen pairs whose two labels are unrelated."""
+"""KG-SP: Karthik et al., "KG-SP: Knowledge Guided Simple Primitives for Open World Compositional Zero-Shot Learning"
+(2022). It is VisProd++ without the unseen pairs whose two labels are unrelated.
+"""
 
 import torch
 from torch import Tensor
 
 from pipeline.models.base import Choices, Problem
+from pipeline.models.options import BranchOptions
 from pipeline.models.visprod_pp import VisProdPlusPlus
-from pipeline.settings.training import BranchOptions
 
 
 class KgSp(VisProdPlusPlus):

@@ -1,12 +1,23 @@
-"""LE+, or LabelEmbed (Nagarajan and Grauman): an MLP composes the two label vectors, beside the projected image."""
+"""LE+: Nagarajan and Grauman, "Attributes as Operators: Factorizing Unseen Attribute-Object Compositions" (2018).
+
+An MLP composes the two label vectors, and a pair's score is the cosine to the projected image.
+"""
 
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from pipeline.models.base import Losses, Vocabulary
+from pipeline.models.base import LabelEmbeddings, Losses
 from pipeline.models.layers import PairLinear, image_embedder
-from pipeline.models.pair_network import InEpisodes, InOpenWorld, Lesson, PairNetwork, Scorer, table_of, triplet_loss
-from pipeline.settings.baselines import TripletOptions
+from pipeline.models.options import TripletOptions
+from pipeline.models.pair_network import (
+    Classifier,
+    FewShotBaseline,
+    OpenWorldBaseline,
+    PairBatch,
+    PairNetwork,
+    table_of,
+    triplet_loss,
+)
 
 
 class LabelEmbedNetwork(PairNetwork):
@@ -16,24 +27,24 @@ class LabelEmbedNetwork(PairNetwork):
         self.first, self.second = PairLinear(label_width, options.width), nn.Linear(options.width, options.width)
         self._options = options
 
-    def compose(self, vocabulary: Vocabulary, pairs: Tensor) -> Tensor:
+    def compose(self, labels: LabelEmbeddings, pairs: Tensor) -> Tensor:
         """Unit vectors, (pairs, width)."""
-        return normalize(self.second(self.first(*vocabulary, pairs).relu()))
+        return normalize(self.second(self.first(*labels, pairs).relu()))
 
-    def scorer(self, vocabulary: Vocabulary) -> Scorer:
-        table = table_of(lambda pairs: self.compose(vocabulary, pairs), vocabulary)
+    def scorer(self, labels: LabelEmbeddings) -> Classifier:
+        table = table_of(lambda pairs: self.compose(labels, pairs), labels)
         return lambda features: (self._options.scale * normalize(self.image(features))) @ table.T
 
-    def losses(self, lesson: Lesson, vocabulary: Vocabulary) -> Losses:
+    def losses(self, batch: PairBatch, labels: LabelEmbeddings) -> Losses:
         """The negatives are the batch's other pairs."""
-        shown, own = lesson.pairs.unique(return_inverse=True)
-        cosines = normalize(self.image(lesson.features)) @ self.compose(vocabulary, shown).T
-        return {"triplet": triplet_loss(cosines, own, self._options.margin)}
+        shown, targets = batch.pairs.unique(return_inverse=True)
+        cosines = normalize(self.image(batch.features)) @ self.compose(labels, shown).T
+        return {"triplet": triplet_loss(cosines, targets, self._options.margin)}
 
 
-class LabelEmbed(InOpenWorld):
+class LabelEmbed(OpenWorldBaseline):
     network_class = LabelEmbedNetwork
 
 
-class EpisodicLabelEmbed(InEpisodes):
+class FewShotLabelEmbed(FewShotBaseline):
     network_class = LabelEmbedNetwork

@@ -1,21 +1,6 @@
 """Layers that several models share."""
 
-import torch
 from torch import Tensor, nn
-
-LEVELS = 1 << 16
-
-
-class Dropout(nn.Dropout):
-    """On a CPU, drawing the mask costs as much as the layer before it. Here a random number serves four units."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and self.p and input.device.type == "cpu"):
-            return super().forward(input)
-        kept = max(1, round((1 - self.p) * LEVELS))
-        numbers = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        draws = numbers.view(torch.int16)[: input.numel()].view(input.shape)
-        return input * (draws <= kept - 1 - LEVELS // 2).view(torch.uint8).to(input.dtype).mul_(LEVELS / kept)
 
 
 def two_layers(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Sequential:
@@ -24,14 +9,14 @@ def two_layers(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Seq
 
 
 def image_embedder(inputs: int, hidden: int, outputs: int, dropout: float) -> nn.Sequential:
-    """What puts an image beside the labels. With no `hidden` units it is one linear layer."""
+    """Projects an image's features into the labels' space. With no `hidden` units it is one linear layer."""
     return nn.Sequential(
         *(_hidden_layer(inputs, hidden, dropout) if hidden else []), nn.Linear(hidden or inputs, outputs)
     )
 
 
 def _hidden_layer(inputs: int, width: int, dropout: float) -> list[nn.Module]:
-    return [nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU(inplace=True), Dropout(dropout)]
+    return [nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU(inplace=True), nn.Dropout(dropout)]
 
 
 class PairLinear(nn.Module):

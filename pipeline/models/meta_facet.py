@@ -3,20 +3,20 @@
 docs/facet.md gives the method.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from pipeline.models.base import Passes, Vocabulary
-from pipeline.models.episodic import EpisodicModel, EpisodicProblem, Parameters, weighted_cells
+from pipeline.models.base import LabelEmbeddings, Passes
+from pipeline.models.few_shot import Classifier, ClosedForm, EpisodicProblem, Labelled, Task
 from pipeline.models.moments import Moments, Standardise, chosen_columns, principal_axes
-from pipeline.settings.facet import MetaFacetOptions
+from pipeline.models.options import MetaFacetOptions
 
 LABEL_RIDGE = 0.2
-# The bias learns from a softmax this much sharper than the model's, which is close to counting right answers.
+# The seen penalty learns from a softmax this much sharper than the model's, which approximates accuracy.
 SHARPNESS = 3.0
+# One primitive's support mean, (width,), and classifier, (width, classes).
+Solution = tuple[Tensor, Tensor]
 
 
 def ridge_weights(values: Tensor, classes: Tensor, count: int, ridge: Tensor, weights: Tensor) -> Tensor:
@@ -26,38 +26,27 @@ def ridge_weights(values: Tensor, classes: Tensor, count: int, ridge: Tensor, we
 
 
 def label_regression(labels: Tensor, effects: Tensor) -> Tensor:
-    """From a label's vector to its class's look. (label width, width)."""
+    """Ridge regression from label embeddings to class prototypes. (label width, width)."""
     labels = labels - labels.mean(0)
     return labels.T @ torch.linalg.solve(labels @ labels.T + LABEL_RIDGE * torch.eye(len(labels)).to(labels), effects)
 
 
-class Known(NamedTuple):
-    """The training classes' label vectors, and their effects on a reader's axes."""
-
-    labels: Tensor
-    effects: Tensor
-
-
-class Reader(nn.Module):
+class PrimitiveHead(nn.Module):
     """One primitive's metric and classifier. Its few parameters are logarithms, but for the labels' weight."""
 
     variances: Tensor
     stage_of: Tensor
     from_labels: Tensor
-    centre: Tensor
-    classifier: Tensor
 
     def __init__(self, widths: list[int], label_width: int, options: MetaFacetOptions) -> None:
         super().__init__()
         self._options, ranks = options, [min(width, options.rank) for width in widths]
-        self._known: Known | None = None
+        self._training_classes: tuple[Tensor, list[Tensor]] | None = None
         for stage, (width, rank) in enumerate(zip(widths, ranks, strict=True)):
             self.register_buffer(f"axes{stage}", torch.zeros(width, rank))
         self.register_buffer("variances", torch.ones(sum(ranks)))
         self.register_buffer("stage_of", torch.arange(len(ranks)).repeat_interleave(torch.tensor(ranks)), False)
         self.register_buffer("from_labels", torch.zeros(label_width, sum(ranks)))
-        self.register_buffer("centre", torch.zeros(sum(ranks)), persistent=False)
-        self.register_buffer("classifier", torch.zeros(sum(ranks), 0), persistent=False)
         self.stage_weights, self.floors = nn.Parameter(torch.zeros(len(ranks))), nn.Parameter(torch.zeros(len(ranks)))
         self.ridge, self.scale = nn.Parameter(torch.tensor(-1.0)), nn.Parameter(torch.tensor(2.0))
         self.label_weight = nn.Parameter(torch.tensor(0.0))
@@ -66,12 +55,12 @@ class Reader(nn.Module):
         """For each stage: the covariance of all that is not this primitive, and this primitive's effects."""
         variances = []
         for stage, nuisance in enumerate(nuisances):
-            axes, found = principal_axes(nuisance, (own := self.get_buffer(f"axes{stage}")).shape[1])
-            own.copy_(axes)
-            variances.append(found)
+            axes, stage_variances = principal_axes(nuisance, (stored := self.get_buffer(f"axes{stage}")).shape[1])
+            stored.copy_(axes)
+            variances.append(stage_variances)
         self.variances.copy_(torch.cat(variances))
-        self._known = Known(labels, self.project(effects))
-        self.from_labels.copy_(label_regression(*self._known))
+        self._training_classes = (labels, effects)
+        self.from_labels.copy_(label_regression(labels, self.project(effects)))
 
     def project(self, stages: list[Tensor]) -> Tensor:
         return torch.cat([x @ self.get_buffer(f"axes{stage}") for stage, x in enumerate(stages)], dim=1)
@@ -83,44 +72,43 @@ class Reader(nn.Module):
         shares = (self.stage_weights * self._options.stage_weights).softmax(0)
         return scales * (shares / (lengths + 1e-6)).sqrt()[self.stage_of]
 
-    def solve(self, stages: list[Tensor], classes: Tensor, weights: Tensor, labels: Tensor) -> Parameters:
+    def solve(self, stages: list[Tensor], classes: Tensor, weights: Tensor, labels: Tensor) -> Solution:
         projected, metric = self.project(stages), self.metric()
         centre = weights @ projected / weights.sum()
         values = normalize((projected - centre) * metric)
         classifier = ridge_weights(values, classes, len(labels), self.ridge.exp(), weights)
         if self._options.label_prior:
-            looks = (labels - labels.mean(0)) @ self._label_map(labels)
-            classifier = classifier + self.label_weight / 4 * normalize(looks * metric).T
-        return {"centre": centre, "classifier": self.scale.exp() * classifier}
+            prototypes = (labels - labels.mean(0)) @ self._label_map(labels)
+            classifier = classifier + self.label_weight / 4 * normalize(prototypes * metric).T
+        return centre, self.scale.exp() * classifier
 
-    def forward(self, stages: list[Tensor]) -> Tensor:
+    def forward(self, stages: list[Tensor], centre: Tensor, classifier: Tensor) -> Tensor:
         """(images, classes)."""
-        return normalize((self.project(stages) - self.centre) * self.metric()) @ self.classifier
+        return normalize((self.project(stages) - centre) * self.metric()) @ classifier
 
     def _label_map(self, labels: Tensor) -> Tensor:
-        """In training the episode's own classes are left out, or the labels would seem to know everything."""
-        if not self.training or self._known is None:
+        """In training the episode's own classes are left out of the regression, as they will be at test."""
+        if not self.training:
             return self.from_labels
-        others = (self._known.labels @ labels.T).amax(1) < 1 - 1e-4
-        return label_regression(self._known.labels[others], self._known.effects[others])
+        assert self._training_classes is not None, "training needs `prepare`"
+        known, effects = self._training_classes
+        others = (known @ labels.T).amax(1) < 1 - 1e-4
+        return label_regression(known[others], self.project(effects)[others])
 
 
-class MetaFacet(EpisodicModel):
-    closed_form = True
+class MetaFacet(ClosedForm):
     columns: Tensor
-    is_seen: Tensor
 
     def __init__(self, problem: EpisodicProblem, options: MetaFacetOptions) -> None:
         super().__init__()
         stages = list(chosen_columns(problem.array_widths, options.stages, options.poolings).values())
         self._widths, self._options = [len(columns) for columns in stages], options
         self.register_buffer("columns", torch.cat(stages), persistent=False)
-        self.register_buffer("is_seen", torch.zeros(0), persistent=False)
         self.standardise = Standardise(sum(self._widths))
-        self.state, self.object = (Reader(self._widths, problem.label_width, options) for _ in range(2))
+        self.state, self.object = (PrimitiveHead(self._widths, problem.label_width, options) for _ in range(2))
         self.seen_penalty = nn.Parameter(torch.tensor(float(options.seen_penalty)))
 
-    def prepare(self, passes: Passes, labels: Vocabulary) -> None:
+    def prepare(self, passes: Passes, labels: LabelEmbeddings) -> None:
         self.standardise.fit(batch.features[:, self.columns] for batch in passes())
         moments = [
             Moments(len(labels.states), len(labels.objects), width, self.columns.device) for width in self._widths
@@ -128,37 +116,35 @@ class MetaFacet(EpisodicModel):
         for batch in passes():
             for sums, values in zip(moments, self._stages(batch.features), strict=True):
                 sums.add(values, batch)
-        stages = [own.effects() for own in moments]
+        stages = [sums.effects() for sums in moments]
         has_state, has_object = stages[0].counts.sum(1) > 0, stages[0].counts.sum(0) > 0
         states, objects = [x.states[has_state] for x in stages], [x.objects[has_object] for x in stages]
-        for reader, own, others, vectors in (
+        for head, effects, others, vectors in (
             (self.state, states, objects, labels.states[has_state]),
             (self.object, objects, states, labels.objects[has_object]),
         ):
-            reader.prepare([x.noise + other.T.cov() for x, other in zip(stages, others, strict=True)], own, vectors)
+            head.prepare([x.noise + other.T.cov() for x, other in zip(stages, others, strict=True)], effects, vectors)
 
-    def solve(self, features: Tensor, targets: Tensor, vocabulary: Vocabulary) -> Parameters:
-        weights, cells = weighted_cells(targets)
-        stages, objects = self._stages(features), len(vocabulary.objects)
-        solved = {"is_seen": features.new_zeros(len(vocabulary.states) * objects).index_fill(0, cells, 1)}
-        for name, reader, classes, labels in (
-            ("state", self.state, cells // objects, vocabulary.states),
-            ("object", self.object, cells % objects, vocabulary.objects),
-        ):
-            solved |= {
-                f"{name}.{key}": x for key, x in reader.solve(stages, classes, weights.to(features), labels).items()
-            }
-        return solved
-
-    def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
-        """A query leans to the states that the support set shows with its object. The penalty undoes that."""
+    def solve(self, support: Labelled, labels: LabelEmbeddings) -> tuple[Solution, Solution, Tensor]:
+        """Each primitive's ridge regression, and the mask of the support set's pairs."""
+        (features, pairs, weights), objects = support, len(labels.objects)
         stages = self._stages(features)
-        logits = (self.state(stages)[:, :, None] + self.object(stages)[:, None]).flatten(1)
-        return logits - self.seen_penalty.detach() * self.is_seen
+        return (
+            self.state.solve(stages, pairs // objects, weights, labels.states),
+            self.object.solve(stages, pairs % objects, weights, labels.objects),
+            features.new_zeros(len(labels.states) * objects).index_fill(0, pairs, 1),
+        )
 
-    def query_loss(self, logits: Tensor, targets: Tensor, support_cells: Tensor) -> Tensor:
+    def forward(self, features: Tensor, solution: tuple[Solution, Solution, Tensor]) -> Tensor:
+        """A query leans to the states that the support set shows with its object. The penalty undoes that."""
+        stages, (states, objects, is_seen) = self._stages(features), solution
+        logits = (self.state(stages, *states)[:, :, None] + self.object(stages, *objects)[:, None]).flatten(1)
+        return logits - self.seen_penalty.detach() * is_seen
+
+    def loss(self, classify: Classifier, task: Task) -> Tensor:
         """Seen and unseen queries weigh alike. The penalty alone is trained on a soft HM."""
-        is_seen = logits.new_zeros(logits.shape[1]).index_fill(0, support_cells, 1)
+        logits, targets = classify(task.queries.features), task.queries.pairs
+        is_seen = logits.new_zeros(logits.shape[1]).index_fill(0, task.support.pairs, 1)
         kinds = normalize(torch.stack([is_seen[targets], 1 - is_seen[targets]]), p=1)
         loss = (kinds @ cross_entropy(logits, targets, reduction="none")).sum()
         if not self._options.seen_penalty:

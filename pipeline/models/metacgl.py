@@ -1,14 +1,19 @@
-"""MetaCGL: the meta compositional graph learner (Huang, Wei and Wang). docs/metacgl.md records how we read it."""
+"""MetaCGL: Huang, Wei and Wang, "Reference-Limited Compositional Zero-Shot Learning" (2023).
+
+docs/metacgl.md records how we read it.
+"""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import cross_entropy, normalize
 
-from pipeline.models.base import Vocabulary
-from pipeline.models.episodic import CentredModel, EpisodicProblem, Labelled, standardised
+from pipeline.models.base import LabelEmbeddings
+from pipeline.models.few_shot import Classifier, EpisodicProblem, Maml, Parameters, Task
 from pipeline.models.graph import GraphNetwork, Nodes
-from pipeline.models.metacgl_gradient import Graph, meta_loss
-from pipeline.settings.episodic import MetaCglOptions
+from pipeline.models.mixup import Mix
+from pipeline.models.options import MetaCglOptions
 
 
 class MapNetwork(nn.Module):
@@ -25,7 +30,7 @@ class MapNetwork(nn.Module):
         return self.to_channels((self.from_image(features) + self.from_primitive(primitives)[:, None]).relu())
 
 
-class MetaCgl(CentredModel):
+class MetaCgl(Maml):
     def __init__(self, problem: EpisodicProblem, options: MetaCglOptions) -> None:
         super().__init__(problem)
         self.graph = GraphNetwork(problem.label_width, options.hidden_width, options.width, options.graph)
@@ -34,26 +39,25 @@ class MetaCgl(CentredModel):
             MapNetwork(problem.feature_width, options.width, options.map_width)
             for _ in range(2 if options.correlation_map else 0)
         )
-        self.mixup_alpha = options.mixup_alpha if options.mixup else None
-        self.bilevel = options.bilevel
-        self._label_scale = options.label_scale
-        self._pair_length = options.pair_length
+        self._options = options
 
-    def nodes(self, vocabulary: Vocabulary) -> Nodes:
+    def nodes(self, labels: LabelEmbeddings) -> Nodes:
         """The GCN over label vectors that are centred within the episode, since only their differences matter.
 
         The pair embeddings are centred too, and given one length. The GCN amplifies the labels that it was trained on,
         and the inner step would otherwise be too short for new ones.
         """
-        nodes = self.graph(*self._labels(vocabulary))
-        return nodes._replace(pairs=self._pair_length * normalize(nodes.pairs - nodes.pairs.mean((0, 1)), dim=2))
+        nodes = self.graph(*(self._options.label_scale * (x - x.mean(0)) for x in labels))
+        return nodes._replace(
+            pairs=self._options.pair_length * normalize(nodes.pairs - nodes.pairs.mean((0, 1)), dim=2)
+        )
 
-    def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
+    def forward(self, features: Tensor, labels: LabelEmbeddings) -> Tensor:
         """The compatibility s = e · v_c with e = W(m′ ⊗ F), computed as (m′ ⊗ F) · Wᵀv_c.
 
         Each candidate has its correlation map, m′ = σ(M¹([GAP(F); v_p¹]) + M²([GAP(F); v_p²])).
         """
-        features, nodes = self.centred(features), self.nodes(vocabulary)
+        features, nodes = self.centred(features), self.nodes(labels)
         templates = nodes.pairs @ self.embedding.weight
         if not self.maps:
             return features @ templates.flatten(0, 1).T / 2  # σ(0): what an untrained map does
@@ -61,16 +65,15 @@ class MetaCgl(CentredModel):
         mapped = torch.sigmoid(by_state[:, None] + by_object) * features
         return (templates[:, :, None] @ mapped.mT).flatten(0, 2).T
 
-    def own_meta_loss(
-        self, support: Labelled, queries: Labelled, vocabulary: Vocabulary, step: float, second_order: bool
-    ) -> Tensor | None:
-        if type(self) is not MetaCgl or not self.maps:  # a subclass may be another function
-            return None
-        shape, centre = (len(vocabulary.states), len(vocabulary.objects)), standardised(support.features).mean(0)
-        nodes = self.graph.propagated(Nodes.of(*self._labels(vocabulary)).joined(), shape)
-        graph = Graph(nodes, lambda values: self.graph.propagated(values, shape), *shape, self._pair_length)
-        support, queries = (Labelled(standardised(x.features) - centre, x.targets) for x in (support, queries))
-        return meta_loss(dict(self.named_parameters()), graph, support, queries, step, second_order)
+    def descend(self, loss: Callable[[Parameters], Tensor], start: Parameters) -> Parameters:
+        """The ablation without bi-level optimisation takes the inner step at test only."""
+        return start if self.training and not self._options.bilevel else super().descend(loss, start)
 
-    def _labels(self, vocabulary: Vocabulary) -> Vocabulary:
-        return Vocabulary(*(self._label_scale * (labels - labels.mean(0)) for labels in vocabulary))
+    def loss(self, classify: Classifier, task: Task) -> Tensor:
+        """L_Q(θ′) with Compositional Mixup. Without bi-level optimisation it is L_S(θ) + L_Q(θ), on the same images."""
+        (queries, targets, _), support = task.queries, task.support
+        if self._options.mixup:
+            mix = Mix.draw(len(targets), self._options.mixup_alpha, targets.device)
+            queries, targets = mix.apply(queries), mix.labels(targets, *map(len, task.labels))
+        loss = cross_entropy(classify(queries), targets)
+        return loss if self._options.bilevel else loss + cross_entropy(classify(support.features), support.pairs)

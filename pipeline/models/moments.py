@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.features.recipe import ARRAYS, POOLINGS, STAGES
+from pipeline.features.spec import ARRAYS, POOLINGS, STAGES
 from pipeline.models.base import Batch
 
 BLOCK = 768
@@ -44,8 +44,8 @@ class Standardise(nn.Module):
 class Effects(NamedTuple):
     """x ≈ a state's effect + an object's, by least squares: (states, width) and (objects, width).
 
-    Fitting both at once credits neither with what belongs to its usual partners. `noise` is the covariance of the
-    rest, (width, width), and `counts` the images of each pair, (states, objects).
+    They are fitted jointly, so that co-occurrence does not confound them. `noise` is the covariance of the
+    residuals, (width, width), and `counts` the images of each pair, (states, objects).
     """
 
     states: Tensor
@@ -74,7 +74,7 @@ class Moments:
         return self._products.triu().add_(self._products.triu(1).T).div_(self._counts.sum())
 
     def effects(self) -> Effects:
-        """Each effect is drawn towards zero by one image's weight, which also settles what the two share."""
+        """Ridge regression with a penalty of one image's weight, which also makes the solution unique."""
         counts, states = self._counts.cpu().double(), len(self._counts)
         design = torch.diag(torch.cat([counts.sum(1), counts.sum(0)]))
         design[:states, states:], design[states:, :states] = counts, counts.T

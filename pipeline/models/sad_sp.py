@@ -1,4 +1,5 @@
-"""SAD-SP: simple primitives with semantic attention and knowledge disentanglement (Liu et al.).
+"""SAD-SP: Liu et al., "Simple Primitives with Feasibility- and Contextuality-Dependence for Open-World Compositional
+Zero-shot Learning" (2022).
 
 Equation numbers are the paper's, and docs/sad-sp.md records how we read it. Each loss is written for one primitive
 and summed over the two. Eqs. 10 and 11 are in `pipeline.evaluation.blend`.
@@ -14,7 +15,7 @@ from torch.nn.functional import cross_entropy, mse_loss, one_hot, softplus
 from pipeline.evaluation.blend import PrimitiveScores
 from pipeline.models.base import Batch, Losses, Problem, ProductModel, Step
 from pipeline.models.layers import two_layers
-from pipeline.settings.training import SadSpOptions
+from pipeline.models.options import SadSpOptions
 
 
 def primitive_loss(logits: Tensor, labels: Tensor) -> Tensor:
@@ -59,7 +60,7 @@ def fooling_loss(generated_logits: Tensor) -> Tensor:
     return softplus(-generated_logits).mean()
 
 
-class Codes(NamedTuple):
+class Embeddings(NamedTuple):
     """One primitive's z and z′, and the other primitive's z. (images, width) each."""
 
     real: Tensor
@@ -84,31 +85,31 @@ class Branch(nn.Module):
         self.discriminator = nn.Linear(width, 1)
         self._attention_loss = printed_attention_loss if options.attention_loss == "printed" else attention_loss
 
-    def adversary_losses(self, codes: Codes, other_labels: Tensor) -> Losses:
+    def adversary_losses(self, embeddings: Embeddings, other_labels: Tensor) -> Losses:
         """The inner maximum of eq. 8, on detached features."""
-        real, generated = codes.real.detach(), codes.generated.detach()
+        real, generated = embeddings.real.detach(), embeddings.generated.detach()
         return {
             "denoiser": denoiser_loss(self.denoiser(real), self.denoiser(generated), other_labels),
             "discriminator": discriminator_loss(self.discriminator(real), self.discriminator(generated)),
         }
 
-    def main_losses(self, codes: Codes, labels: Tensor) -> Losses:
+    def main_losses(self, embeddings: Embeddings, labels: Tensor) -> Losses:
         """Eq. 9: L_sp, L_att, and the three terms of eq. 8's outer minimum."""
-        logits, real = self.classifier(codes.real), codes.real.detach()
+        logits, real = self.classifier(embeddings.real), embeddings.real.detach()
         return {
             "sp": primitive_loss(logits, labels),
-            "att": self._attention_loss(logits, self.attention(codes.other), labels),
-            "dc": disentangled_loss(self.disentangled(real), self.disentangled(codes.generated), labels),
-            "confusion": confusion_loss(self.denoiser(codes.generated)),
-            "fooling": fooling_loss(self.discriminator(codes.generated)),
+            "att": self._attention_loss(logits, self.attention(embeddings.other), labels),
+            "dc": disentangled_loss(self.disentangled(real), self.disentangled(embeddings.generated), labels),
+            "confusion": confusion_loss(self.denoiser(embeddings.generated)),
+            "fooling": fooling_loss(self.discriminator(embeddings.generated)),
         }
 
-    def scores(self, codes: Codes) -> PrimitiveScores[Tensor]:
+    def scores(self, embeddings: Embeddings) -> PrimitiveScores[Tensor]:
         """The three parts of eq. 11."""
         return PrimitiveScores(
-            self.classifier(codes.real).softmax(1),
-            self.attention(codes.other),
-            self.disentangled(codes.generated).softmax(1),
+            self.classifier(embeddings.real).softmax(1),
+            self.attention(embeddings.other),
+            self.disentangled(embeddings.generated).softmax(1),
         )
 
 
@@ -119,12 +120,12 @@ class SadSp(ProductModel):
         self.object = Branch(problem.feature_width, problem.objects, problem.states, options)
         self._adversary_learning_rate = options.adversary_learning_rate
 
-    def codes(self, features: Tensor) -> tuple[Codes, Codes]:
+    def embeddings(self, features: Tensor) -> tuple[Embeddings, Embeddings]:
         """Eq. 8 is minimised over f_d and f_g alone, so no gradient of L_kd reaches z."""
         z_state, z_object = self.state.extractor(features), self.object.extractor(features)
         return (
-            Codes(z_state, self.state.generator(z_state.detach()), z_object),
-            Codes(z_object, self.object.generator(z_object.detach()), z_state),
+            Embeddings(z_state, self.state.generator(z_state.detach()), z_object),
+            Embeddings(z_object, self.object.generator(z_object.detach()), z_state),
         )
 
     def steps(self) -> list[Step]:
@@ -136,14 +137,14 @@ class SadSp(ProductModel):
         return [Step(adversaries, self._adversary_learning_rate), Step(others)]
 
     def losses(self, batch: Batch) -> Iterator[Losses]:
-        state, object_ = self.codes(batch.features)
+        state, object_ = self.embeddings(batch.features)
         yield _sum(
             self.state.adversary_losses(state, batch.objects), self.object.adversary_losses(object_, batch.states)
         )
         yield _sum(self.state.main_losses(state, batch.states), self.object.main_losses(object_, batch.objects))
 
     def primitives(self, features: Tensor) -> tuple[PrimitiveScores[Tensor], PrimitiveScores[Tensor]]:
-        state, object_ = self.codes(features)
+        state, object_ = self.embeddings(features)
         return self.state.scores(state), self.object.scores(object_)
 
 

@@ -1,14 +1,17 @@
-"""SymNet (Li et al.): networks that add a state to an image and remove one, held to symmetry and the group axioms."""
+"""SymNet: Li et al., "Symmetry and Group in Attribute-Object Compositions" (2020).
+
+Two networks add a state to an image and remove one, and are held to symmetry and the group axioms.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from pipeline.evaluation.blend import PrimitiveScores
-from pipeline.models.base import Losses, ProductModel, Vocabulary
+from pipeline.models.base import LabelEmbeddings, Losses, ProductModel
 from pipeline.models.layers import image_embedder
-from pipeline.models.pair_network import InEpisodes, Lesson, PairNetwork, Scorer, WithLabels
-from pipeline.settings.baselines import SymmetryOptions
+from pipeline.models.options import SymNetOptions
+from pipeline.models.pair_network import Classifier, FewShotBaseline, PairBatch, PairNetwork, WithLabels
 
 
 def distance(first: Tensor, second: Tensor) -> Tensor:
@@ -30,8 +33,8 @@ class Transformation(nn.Module):
         return images + self.to_image((self.from_image(images) * (2 * attention.sigmoid()) + shift).relu())
 
 
-class SymmetryNetwork(PairNetwork):
-    def __init__(self, feature_width: int, label_width: int, options: SymmetryOptions) -> None:
+class SymNetNetwork(PairNetwork):
+    def __init__(self, feature_width: int, label_width: int, options: SymNetOptions) -> None:
         super().__init__()
         self.image = image_embedder(feature_width, options.hidden_width, options.width, options.dropout)
         self.add, self.remove = Transformation(options.width, label_width), Transformation(options.width, label_width)
@@ -49,39 +52,39 @@ class SymmetryNetwork(PairNetwork):
         images = images[:, None]
         return distance(images, self.remove(images, states)) - distance(images, self.add(images, states))
 
-    def logits(self, features: Tensor, vocabulary: Vocabulary) -> tuple[Tensor, Tensor]:
+    def logits(self, features: Tensor, labels: LabelEmbeddings) -> tuple[Tensor, Tensor]:
         """States by relative moving distance, and objects by a classifier."""
         images = self.embed(features)
-        states = self._options.scale * self.moving_distance(images, vocabulary.states)
-        return states, images @ self.object_reader(vocabulary.objects).T
+        states = self._options.scale * self.moving_distance(images, labels.states)
+        return states, images @ self.object_reader(labels.objects).T
 
-    def scorer(self, vocabulary: Vocabulary) -> Scorer:
+    def scorer(self, labels: LabelEmbeddings) -> Classifier:
         def score(features: Tensor) -> Tensor:
-            states, objects = self.logits(features, vocabulary)
+            states, objects = self.logits(features, labels)
             return (states[:, :, None] + objects[:, None]).flatten(1)
 
         return score
 
-    def losses(self, lesson: Lesson, vocabulary: Vocabulary) -> Losses:
-        options, count, images = self._options, len(vocabulary.states), self.embed(lesson.features)
-        states, objects = lesson.pairs // len(vocabulary.objects), lesson.pairs % len(vocabulary.objects)
+    def losses(self, batch: PairBatch, labels: LabelEmbeddings) -> Losses:
+        options, count, images = self._options, len(labels.states), self.embed(batch.features)
+        states, objects = batch.pairs // len(labels.objects), batch.pairs % len(labels.objects)
         # Episodes are scored without a seed, so there the other state follows from the image's place.
         turn = torch.randint(count * 64, states.shape) if self.training else torch.arange(len(states))
         others = (states + 1 + turn.to(states) % max(1, count - 1)) % count
-        own, other = vocabulary.states[states], vocabulary.states[others]
-        kept, added = self.add(images, own), self.add(images, other)
-        removed, untouched = self.remove(images, own), self.remove(images, other)
-        closure = distance(self.remove(kept, own), removed) + distance(self.add(untouched, other), added)
-        inverse = distance(self.remove(added, other), images) + distance(self.add(removed, own), images)
-        commutativity = distance(self.remove(kept, other), self.add(untouched, own))
+        true, other = labels.states[states], labels.states[others]
+        kept, added = self.add(images, true), self.add(images, other)
+        removed, untouched = self.remove(images, true), self.remove(images, other)
+        closure = distance(self.remove(kept, true), removed) + distance(self.add(untouched, other), added)
+        inverse = distance(self.remove(added, other), images) + distance(self.add(removed, true), images)
+        commutativity = distance(self.remove(kept, other), self.add(untouched, true))
 
-        state_rows, object_rows = self.state_reader(vocabulary.states), self.object_reader(vocabulary.objects)
+        state_rows, object_rows = self.state_reader(labels.states), self.object_reader(labels.objects)
         readings = [(images, object_rows, objects), (removed, object_rows, objects), (added, object_rows, objects)]
         readings += [(images, state_rows, states), (added, state_rows, others)]
         classes = torch.stack([cross_entropy(x @ rows.T, truth, reduction="none") for x, rows, truth in readings])
 
         has = one_hot(states, count)
-        hinges = (options.margin - (2 * has - 1) * self.moving_distance(images, vocabulary.states)).relu()
+        hinges = (options.margin - (2 * has - 1) * self.moving_distance(images, labels.states)).relu()
         wrong = hinges * (1 - has)
         return {
             "symmetry": options.symmetry_weight * (distance(kept, images) + distance(untouched, images)),
@@ -92,12 +95,12 @@ class SymmetryNetwork(PairNetwork):
 
 
 class SymNet(WithLabels, ProductModel):
-    network_class = SymmetryNetwork
+    network_class = SymNetNetwork
 
     def primitives(self, features: Tensor) -> tuple[PrimitiveScores[Tensor], PrimitiveScores[Tensor]]:
-        states, objects = self.network.logits(features, self.vocabulary)
+        states, objects = self.network.logits(features, self.labels)
         return PrimitiveScores(states.softmax(1)), PrimitiveScores(objects.softmax(1))
 
 
-class EpisodicSymNet(InEpisodes):
-    network_class = SymmetryNetwork
+class FewShotSymNet(FewShotBaseline):
+    network_class = SymNetNetwork

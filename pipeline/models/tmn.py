@@ -1,23 +1,33 @@
-"""TMN, task-driven modular networks (Purushwalkam et al.): small modules read the image, and the pair gates them."""
+"""TMN: Purushwalkam et al., "Task-Driven Modular Networks for Zero-Shot Compositional Learning" (2019).
+
+Small modules read the image, and the pair gates them.
+"""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from pipeline.models.base import Losses, Vocabulary
+from pipeline.models.base import LabelEmbeddings, Losses
 from pipeline.models.layers import PairLinear, image_embedder
-from pipeline.models.pair_network import InEpisodes, InOpenWorld, Lesson, PairNetwork, Scorer, table_of
-from pipeline.settings.baselines import ModularOptions
+from pipeline.models.options import TmnOptions
+from pipeline.models.pair_network import (
+    Classifier,
+    FewShotBaseline,
+    OpenWorldBaseline,
+    PairBatch,
+    PairNetwork,
+    table_of,
+)
 
 # Every image meets every pair. This many activations stay in the processor's cache.
 ACTIVATIONS_AT_ONCE = 1 << 20
 IMAGES_AT_ONCE = 16
 
 
-class ModularNetwork(PairNetwork):
+class TmnNetwork(PairNetwork):
     """Three layers: modules over the image, modules that each read a gated mean of those, and one that scores."""
 
-    def __init__(self, feature_width: int, label_width: int, options: ModularOptions) -> None:
+    def __init__(self, feature_width: int, label_width: int, options: TmnOptions) -> None:
         super().__init__()
         count, width = options.modules, options.module_width
         self.image = image_embedder(feature_width, options.hidden_width, count * width, options.dropout)
@@ -30,9 +40,9 @@ class ModularNetwork(PairNetwork):
         )
         self._options = options
 
-    def gates(self, vocabulary: Vocabulary, pairs: Tensor) -> Tensor:
+    def gates(self, labels: LabelEmbeddings, pairs: Tensor) -> Tensor:
         """For each reading module, and last for the scoring one, a distribution. (pairs, modules + 1, modules)."""
-        logits = self.gate_output(self.gate_input(*vocabulary, pairs).relu())
+        logits = self.gate_output(self.gate_input(*labels, pairs).relu())
         return logits.unflatten(1, (-1, self._options.modules)).softmax(2)
 
     def messages(self, features: Tensor) -> Tensor:
@@ -46,8 +56,8 @@ class ModularNetwork(PairNetwork):
         votes = (second * self.score[:, None, :, None]).sum(2)
         return self._options.scale * (votes * gates[:, -1].T[:, :, None]).sum(0).T
 
-    def scorer(self, vocabulary: Vocabulary) -> Scorer:
-        gates = table_of(lambda pairs: self.gates(vocabulary, pairs), vocabulary)
+    def scorer(self, labels: LabelEmbeddings) -> Classifier:
+        gates = table_of(lambda pairs: self.gates(labels, pairs), labels)
         chunks = gates.split(max(1, ACTIVATIONS_AT_ONCE // (IMAGES_AT_ONCE * self.biases.numel())))
 
         def score(features: Tensor) -> Tensor:
@@ -58,26 +68,26 @@ class ModularNetwork(PairNetwork):
 
         return score
 
-    def losses(self, lesson: Lesson, vocabulary: Vocabulary) -> Losses:
+    def losses(self, batch: PairBatch, labels: LabelEmbeddings) -> Losses:
         """Each few images are set against one another's pairs, and `negatives` drawn from all pairs.
 
         A support set is set against its own pairs alone.
         """
-        count, messages, losses = self._options.negatives, self.messages(lesson.features), []
+        count, messages, losses = self._options.negatives, self.messages(batch.features), []
         size, step = (
-            len(vocabulary.states) * len(vocabulary.objects),
-            2 * IMAGES_AT_ONCE if count else len(lesson.pairs),
+            len(labels.states) * len(labels.objects),
+            2 * IMAGES_AT_ONCE if count else len(batch.pairs),
         )
-        for part, own in zip(messages.split(step, dim=3), lesson.pairs.split(step), strict=True):
-            rivals, places = torch.cat([own, torch.randint(size, (count,)).to(own)]).unique(return_inverse=True)
-            logits = self.gated(part, self.gates(vocabulary, rivals))
-            losses.append(cross_entropy(logits, places[: len(own)], reduction="none"))
+        for part, pairs in zip(messages.split(step, dim=3), batch.pairs.split(step), strict=True):
+            rivals, places = torch.cat([pairs, torch.randint(size, (count,)).to(pairs)]).unique(return_inverse=True)
+            logits = self.gated(part, self.gates(labels, rivals))
+            losses.append(cross_entropy(logits, places[: len(pairs)], reduction="none"))
         return {"pairs": torch.cat(losses)}
 
 
-class Modular(InOpenWorld):
-    network_class = ModularNetwork
+class Tmn(OpenWorldBaseline):
+    network_class = TmnNetwork
 
 
-class EpisodicModular(InEpisodes):
-    network_class = ModularNetwork
+class FewShotTmn(FewShotBaseline):
+    network_class = TmnNetwork

@@ -1,4 +1,7 @@
-"""VisProd (Misra et al.): a classifier per primitive, and the product of their probabilities."""
+"""VisProd: Misra et al., "From Red Wine to Red Tomato: Composition with Context" (2017).
+
+Each primitive has a classifier, and a pair's score is the product of their probabilities.
+"""
 
 from collections.abc import Iterator
 
@@ -7,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from pipeline.evaluation.blend import PrimitiveScores
-from pipeline.models.base import Batch, Losses, Problem, ProductModel, Vocabulary
-from pipeline.models.episodic import CentredModel, EpisodicProblem, Parameters
+from pipeline.models.base import Batch, LabelEmbeddings, Losses, Problem, ProductModel
+from pipeline.models.few_shot import EpisodicProblem, FineTuning, Parameters
 from pipeline.settings.base import Settings
 
 WIDTH = 128
@@ -42,20 +45,20 @@ class VisProd(ProductModel, Classifiers):
         return PrimitiveScores(states.softmax(1)), PrimitiveScores(objects.softmax(1))
 
 
-class EpisodicVisProd(CentredModel, Classifiers):
+class FewShotVisProd(FineTuning, Classifiers):
     """Every class of a primitive starts from one shared row, so the model fits any vocabulary in any order."""
 
     def __init__(self, problem: EpisodicProblem, options: Settings) -> None:
         super().__init__(problem)
         self.add_classifiers(problem.feature_width, 1, 1)
 
-    def starting_point(self, support: Tensor, vocabulary: Vocabulary) -> Parameters:
-        return super().starting_point(support, vocabulary) | {
-            "state_classifier": self.state_classifier.repeat(len(vocabulary.states), 1),
-            "object_classifier": self.object_classifier.repeat(len(vocabulary.objects), 1),
+    def starting_point(self, support: Tensor, labels: LabelEmbeddings) -> Parameters:
+        return super().starting_point(support, labels) | {
+            "state_classifier": self.state_classifier.repeat(len(labels.states), 1),
+            "object_classifier": self.object_classifier.repeat(len(labels.objects), 1),
         }
 
-    def forward(self, features: Tensor, vocabulary: Vocabulary) -> Tensor:
+    def forward(self, features: Tensor, labels: LabelEmbeddings) -> Tensor:
         """A softmax over these sums is the product of the two primitives' softmaxes."""
         states, objects = self.logits(self.centred(features))
         return (states[:, :, None] + objects[:, None, :]).flatten(1)

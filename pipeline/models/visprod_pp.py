@@ -1,4 +1,7 @@
-"""VisProd++: a three-layer classifier per primitive. It is SAD-SP's plain path, trained by eq. 1 alone."""
+"""VisProd++: Karthik et al., "Revisiting Visual Product for Compositional Zero-Shot Learning" (2021).
+
+Each primitive has a three-layer classifier. It is SAD-SP's plain path, trained by eq. 1 alone.
+"""
 
 from collections.abc import Iterator
 
@@ -8,7 +11,7 @@ from torch.nn.functional import cross_entropy
 from pipeline.evaluation.blend import PrimitiveScores
 from pipeline.models.base import Batch, Losses, Problem, ProductModel
 from pipeline.models.layers import two_layers
-from pipeline.settings.training import BranchOptions
+from pipeline.models.options import BranchOptions
 
 
 class VisProdPlusPlus(ProductModel):

@@ -8,21 +8,17 @@ import numpy as np
 from pipeline.datasets.images import BadImageError, centre_crop, decode, read_bytes
 from pipeline.datasets.manifest import Manifest
 from pipeline.reporting.canvas import COLOURS, canvas, legend_below
+from pipeline.reporting.text import shortened
 from pipeline.storage.arrays import Arrays
 
 # The most states and objects whose names can be read on one map.
 MAP_SHAPE = (24, 48)
-NAME_LENGTH = 24
 THUMBNAIL = 112
-
-
-def short(name: str) -> str:
-    return name if len(name) <= NAME_LENGTH else f"{name[: NAME_LENGTH - 1]}…"
 
 
 def pair_name(manifest: Manifest, pair: int) -> str:
     state, name = divmod(pair, len(manifest.objects))
-    return short(f"{manifest.states[state]} {manifest.objects[name]}")
+    return shortened(f"{manifest.states[state]} {manifest.objects[name]}")
 
 
 def plot_attention(path: Path, title: str, manifest: Manifest, maps: Arrays) -> None:
@@ -42,8 +38,10 @@ def plot_attention(path: Path, title: str, manifest: Manifest, maps: Arrays) -> 
             axes.plot(*np.nonzero(is_seen[shown])[::-1], ".", color="white", mec="black", mew=0.4, label="seen")
             unseen = ((counts > 0) & ~is_seen)[shown]
             axes.plot(*np.nonzero(unseen)[::-1], "D", color=COLOURS[1], markersize=3.5, label="unseen, in test")
-            axes.set_xticks(range(len(columns)), [short(manifest.objects[at]) for at in columns], rotation=90, size=7)
-            axes.set_yticks(range(len(rows)), [short(manifest.states[at]) for at in rows], size=7)
+            axes.set_xticks(
+                range(len(columns)), [shortened(manifest.objects[index]) for index in columns], rotation=90, size=7
+            )
+            axes.set_yticks(range(len(rows)), [shortened(manifest.states[index]) for index in rows], size=7)
             axes.set_title(f"{name} attention given the {given}, each {line} scaled from 0 to 1")
         panels[0].figure.colorbar(cells, ax=panels, shrink=0.4)
         legend_below(panels[0])
@@ -54,9 +52,9 @@ def plot_projections(path: Path, title: str, manifest: Manifest, points: Arrays)
     with canvas(path, title, columns=4, size=(2.3, 2.8)) as panels:
         for axes, code in zip(panels, ("object z", "object z′", "state z", "state z′"), strict=True):
             for pair, colour, marker in zip(np.unique(points["pairs"]), COLOURS, "o^", strict=False):
-                own = points[code][points["pairs"] == pair]
-                axes.plot(*own.T, marker, color=colour, markersize=3, alpha=0.7, label=pair_name(manifest, pair))
-                axes.plot(*own.mean(0), "X", color=colour, markersize=10, mec="black", zorder=3)
+                cloud = points[code][points["pairs"] == pair]
+                axes.plot(*cloud.T, marker, color=colour, markersize=3, alpha=0.7, label=pair_name(manifest, pair))
+                axes.plot(*cloud.mean(0), "X", color=colour, markersize=10, mec="black", zorder=3)
             axes.set(title=code, xticks=[], yticks=[])
         legend_below(panels[0])
 

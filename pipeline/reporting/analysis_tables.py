@@ -41,12 +41,12 @@ def claim_tables(frame: pd.DataFrame) -> Iterator[Table]:
     ranks, probes = [], []
     for keys, group in groups(where(frame, variant="analysis"), ["dataset", "mode"]):
         means = means_by(group, "metric")
-        if found := {name: means[f"AUROC {name}"] for name in RANKINGS if f"AUROC {name}" in means}:
-            ranks.append(keys | found)
-        for other, own in (("object", "state"), ("state", "object")):
-            if f"{other} from {own} z" in means:
-                read = {name: means[f"{other} from {own} {name}"] for name in ("z", "z′", "label")}
-                probes.append(keys | {"reads": f"the {other}, from the {own}'s"} | read)
+        if aurocs := {name: means[f"AUROC {name}"] for name in RANKINGS if f"AUROC {name}" in means}:
+            ranks.append(keys | aurocs)
+        for other, primitive in (("object", "state"), ("state", "object")):
+            if f"{other} from {primitive} z" in means:
+                read = {name: means[f"{other} from {primitive} {name}"] for name in ("z", "z′", "label")}
+                probes.append(keys | {"reads": f"the {other}, from the {primitive}'s"} | read)
     caption = (
         "AUROC of the real unseen pairs against the absent ones, ranked by mean attention; 50 is chance. `pair counts` "
         f"needs no model: it multiplies the numbers of seen pairs that the state and the object have. {INTERVALS}"
@@ -61,8 +61,8 @@ def claim_tables(frame: pd.DataFrame) -> Iterator[Table]:
 
 def _feasibility_rows(findings: Mapping[str, Mapping[str, Findings]]) -> Iterator[dict[str, Any]]:
     for dataset, modes in findings.items():
-        for mode, found in modes.items():
-            for row in found.feasibility:
+        for mode, analysis in modes.items():
+            for row in analysis.feasibility:
                 cells = {key: some_of(x, LISTED) if isinstance(x, list) else x for key, x in row.items()}
                 yield {"dataset": dataset, "mode": mode} | cells
 

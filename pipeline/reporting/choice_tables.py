@@ -6,7 +6,7 @@ from typing import Any
 from pipeline.evaluation.results import RunResults
 from pipeline.reporting.episodic_tables import variant_title
 from pipeline.reporting.table import Table
-from pipeline.training.checkpoint import best_settings
+from pipeline.training.search import best_settings
 
 
 def search_table(runs: Sequence[RunResults], measure: str) -> Table:
@@ -15,13 +15,13 @@ def search_table(runs: Sequence[RunResults], measure: str) -> Table:
     for run in runs:
         for variant, trials in run.searches.items():
             if trials:
-                merits = ("diverged" if trial["merit"] is None else f"{trial['merit']:.1f}" for trial in trials)
+                scores = ("diverged" if trial["merit"] is None else f"{trial['merit']:.1f}" for trial in trials)
                 name = variant_title(run.title, variant)
                 rows[name] = {
                     "dataset": run.dataset,
                     "model": name,
                     "tried": "; ".join(_text(trial["settings"]) for trial in trials),
-                    measure: "; ".join(merits),
+                    measure: "; ".join(scores),
                     "kept": _text(best_settings(trials)),
                 }
     caption = "Every model tries the same values, on cached features with seed 0."

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.reporting.table import Table
-from pipeline.reporting.text import markdown
+from pipeline.reporting.text import markdown, shortened
 from pipeline.sources.audit import Audit, Counts, pair_map
 
 # In the order of `ABSENT`, `SEEN`, `UNSEEN` and `UNUSED`.
@@ -62,7 +62,7 @@ def plot_pair_map(path: Path, dataset: str, manifest: Manifest) -> None:
         axes.imshow(grid, ListedColormap(colours), vmin=0, vmax=3, aspect="auto", interpolation="nearest")
         for axis, names, kind in ((axes.yaxis, manifest.states, "state"), (axes.xaxis, manifest.objects, "object")):
             if len(names) <= NAMED_PRIMITIVES:
-                shown = [_shortened(name, 24) for name in names]
+                shown = [shortened(name) for name in names]
                 axis.set_ticks(range(len(names)), shown, fontsize=7, rotation=90 if kind == "object" else 0)
             else:
                 axis.set_label_text(f"{kind}s, in alphabetical order")
@@ -87,13 +87,9 @@ def _text_map(manifest: Manifest) -> list[str]:
     margin, height = min(16, max(map(len, states))), min(8, max(map(len, objects)))
     heads = [gap.join(letters) for letters in zip(*(name[:height].ljust(height) for name in objects), strict=True)]
     rows = [gap.join(MARKS[kind] for kind in row) for row in grid]
-    names = [""] * height + [_shortened(name, margin) for name in states]
+    names = [""] * height + [shortened(name, margin) for name in states]
     lines = [f"{name:>{margin}} {row}".rstrip() for name, row in zip(names, heads + rows, strict=True)]
     lines.append("   ".join(f"{MARKS[kind]} {KINDS[kind]}" for kind in range(4) if (grid == kind).any()))
     if grid.size < len(manifest.states) * len(manifest.objects):
         lines.append("This is a corner of the map. The report has all of it.")
     return lines
-
-
-def _shortened(name: str, length: int) -> str:
-    return name if len(name) <= length else f"{name[: length - 1]}…"

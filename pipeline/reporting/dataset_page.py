@@ -10,7 +10,6 @@ from pipeline.analysis.findings import Findings
 from pipeline.datasets.manifest import Manifest
 from pipeline.evaluation.results import RunResults
 from pipeline.reporting import analysis_plots, episodic_plots, open_world_plots
-from pipeline.reporting.album import Album
 from pipeline.reporting.analysis_tables import claim_tables
 from pipeline.reporting.choice_tables import chosen_table, search_table
 from pipeline.reporting.confidence_views import plot_confidence, threshold_table
@@ -44,26 +43,21 @@ class DatasetReport:
 
 
 def dataset_page(
-    folder: Path,
-    album: Album,
-    report: DatasetReport,
-    frame: pd.DataFrame,
-    papers: Mapping[str, Mapping[str, Table]],
-    lead: str,
+    folder: Path, report: DatasetReport, frame: pd.DataFrame, papers: Mapping[str, Mapping[str, Table]], lead: str
 ) -> list[str]:
     """The page's paragraphs. Its plots are written to `folder`."""
     frame = where(frame, dataset=report.name)
     has_sad_sp = len(where(frame, model="sad-sp")) > 0
-    album.draw(plot_pair_map, folder / "pairs.png", report.name, report.manifest)
+    plot_pair_map(folder / "pairs.png", report.name, report.manifest)
     return [
         f"# {markdown(report.name)}",
         lead,
         *map(markdown, report.notes),
         "## Open and closed world",
-        *(_skipped(report.open_world) or _open_world(folder, album, report, frame, papers["sad-sp"])),
-        *(["## Inside SAD-SP", *_inside(folder, album, report, frame, papers["sad-sp"])] if has_sad_sp else []),
+        *(_skipped(report.open_world) or _open_world(folder, report, frame, papers["sad-sp"])),
+        *(["## Inside SAD-SP", *_inside(folder, report, frame, papers["sad-sp"])] if has_sad_sp else []),
         "## Few-shot episodes",
-        *(_skipped(report.episodic) or _episodic(folder, album, report, frame, papers["metacgl"])),
+        *(_skipped(report.episodic) or _episodic(folder, report, frame, papers["metacgl"])),
         "## The data",
         *audit_markdown(report.manifest, report.audit),
         "![Which pairs are seen, unseen and absent](pairs.png)",
@@ -78,26 +72,23 @@ def _skipped(runs: list[RunResults]) -> list[str]:
 
 
 def _sections(dataset: str, *tables: Table) -> Iterator[str]:
-    return (own.section("###") for table in tables if (own := table.only(dataset)).rows)
+    return (part.section("###") for table in tables if (part := table.only(dataset)).rows)
 
 
-def _open_world(
-    folder: Path, album: Album, report: DatasetReport, frame: pd.DataFrame, paper: Mapping[str, Table]
-) -> Iterator[str]:
+def _open_world(folder: Path, report: DatasetReport, frame: pd.DataFrame, paper: Mapping[str, Table]) -> Iterator[str]:
     name = report.name
     yield from _sections(name, paper["table1"])
     if runs := report.curves("seen-unseen"):
-        album.draw(open_world_plots.plot_seen_unseen, folder / "seen-unseen.png", name, runs)
+        open_world_plots.plot_seen_unseen(folder / "seen-unseen.png", name, runs)
         yield "![Seen against unseen accuracy as the bias moves](seen-unseen.png)"
     yield from _sections(name, deployed_table(frame), threshold_table(frame))
     if runs := report.curves("coverage"):
-        album.draw(plot_confidence, folder / "confidence.png", name, runs)
+        plot_confidence(folder / "confidence.png", name, runs)
         yield "![Calibration, and accuracy on the most confident photos](confidence.png)"
     searches = search_table(report.open_world, "validation AUC")
     yield from _sections(name, closed_world_table(frame), searches, chosen_table(report.open_world))
     if runs := report.curves("training"):
-        runs = [replace(run, figures=[], curves={"training": run.curves["training"]}) for run in runs]  # free of γ
-        album.draw(open_world_plots.plot_training, folder / "training.png", name, runs)
+        open_world_plots.plot_training(folder / "training.png", name, runs)
         yield from (
             "### Training",
             "The epoch with the best validation AUC is kept.",
@@ -105,58 +96,51 @@ def _open_world(
         )
 
 
-def _inside(
-    folder: Path, album: Album, report: DatasetReport, frame: pd.DataFrame, paper: Mapping[str, Table]
-) -> Iterator[str]:
+def _inside(folder: Path, report: DatasetReport, frame: pd.DataFrame, paper: Mapping[str, Table]) -> Iterator[str]:
     name, manifest = report.name, report.manifest
     yield from _sections(name, paper["table2"], differences_table(frame), paper["table3"], paper["table4"])
     yield from _sections(name, grid_table(frame))
     for keys, grid in groups(where(frame, variant="grid", metric="AUC"), ["mode"]):
         if grid["split"].nunique() == 2:
             mode = keys["mode"]
-            album.draw(open_world_plots.plot_gamma_lines, folder / f"gamma-lines-{mode}.png", f"{name}, {mode}", grid)
-            album.draw(open_world_plots.plot_gamma_map, folder / f"gamma-map-{mode}.png", f"{name}, {mode}", grid)
+            open_world_plots.plot_gamma_lines(folder / f"gamma-lines-{mode}.png", f"{name}, {mode}", grid)
+            open_world_plots.plot_gamma_map(folder / f"gamma-map-{mode}.png", f"{name}, {mode}", grid)
             yield f"![AUC over γ2 and γ3, as in the paper's Fig. 7](gamma-lines-{mode}.png)"
             yield f"![The γ grid as a heat map](gamma-map-{mode}.png)"
     yield from _sections(name, *(_examples(paper, table, name) for table in ("table5", "table6")))
     yield from _sections(name, paper["table7"], *claim_tables(frame))
-    for mode, found in report.findings.items():
+    for mode, analysis in report.findings.items():
         yield f"### Figs. 3 to 6 ({mode}, first seed)"
-        album.draw(
-            analysis_plots.plot_attention, folder / f"attention-{mode}.png", f"{name}: attention", manifest, found.maps
-        )
+        analysis_plots.plot_attention(folder / f"attention-{mode}.png", f"{name}: attention", manifest, analysis.maps)
         yield f"![Attention maps, as in the paper's Fig. 3](attention-{mode}.png)"
         for shared, number in (("object", 4), ("state", 5)):
-            if points := under(found.projections, f"{shared}/"):
+            if points := under(analysis.projections, f"{shared}/"):
                 title, picture = f"{name}: t-SNE of two pairs with one {shared}", f"tsne-{shared}-{mode}.png"
-                album.draw(analysis_plots.plot_projections, folder / picture, title, manifest, points)
+                analysis_plots.plot_projections(folder / picture, title, manifest, points)
                 yield f"![z and z′, as in the paper's Fig. {number}]({picture})"
         title = f"{name}: SP's tag → the changed one"
-        # It reads photos, which may have come or gone, so it is always drawn.
-        analysis_plots.plot_gallery(folder / f"gallery-{mode}.png", title, manifest, found.cases)
+        analysis_plots.plot_gallery(folder / f"gallery-{mode}.png", title, manifest, analysis.cases)
         yield f"![Photos that SA and KD mended or spoiled, as in the paper's Fig. 6](gallery-{mode}.png)"
 
 
 def _examples(paper: Mapping[str, Table], number: str, dataset: str) -> Table:
     """The commonest few states and objects."""
     table = paper[number]
-    own = [row for row in table.rows if row["dataset"] == dataset]
-    kinds = dict.fromkeys((row["mode"], row["given"]) for row in own)
-    rows = [row for kind in kinds for row in [x for x in own if (x["mode"], x["given"]) == kind][:EXAMPLES]]
+    in_dataset = [row for row in table.rows if row["dataset"] == dataset]
+    kinds = dict.fromkeys((row["mode"], row["given"]) for row in in_dataset)
+    rows = [row for kind in kinds for row in [x for x in in_dataset if (x["mode"], x["given"]) == kind][:EXAMPLES]]
     return replace(table, rows=rows, caption=f"{table.caption} [The whole table](../../sad-sp/{number}.md).")
 
 
-def _episodic(
-    folder: Path, album: Album, report: DatasetReport, frame: pd.DataFrame, paper: Mapping[str, Table]
-) -> Iterator[str]:
+def _episodic(folder: Path, report: DatasetReport, frame: pd.DataFrame, paper: Mapping[str, Table]) -> Iterator[str]:
     name, errors = report.name, errors_table(frame)
     yield NOT_COMPARABLE
     yield from _sections(name, paper["table2"], paper["table3"], paper["table4"], errors)
     if errors.rows:
-        album.draw(episodic_plots.plot_errors, folder / "unseen-errors.png", name, errors)
+        episodic_plots.plot_errors(folder / "unseen-errors.png", name, errors)
         yield "![U→S against U→U](unseen-errors.png)"
     yield from _sections(name, paper["table1"], search_table(report.episodic, "validation HM"))
     if any(run.curves for run in report.episodic):
-        album.draw(episodic_plots.plot_meta_training, folder / "meta-training.png", name, report.episodic)
+        episodic_plots.plot_meta_training(folder / "meta-training.png", name, report.episodic)
         yield from ("### Meta-training", "The point with the best validation HM is kept.")
         yield "![Validation HM during meta-training](meta-training.png)"

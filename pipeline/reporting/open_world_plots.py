@@ -20,12 +20,12 @@ def run_title(run: RunResults) -> str:
 
 
 def draw_series(axes: Axes, series: Sequence[tuple[str, Sequence[Any], Sequence[Any]]]) -> None:
-    """Lines as (name, x, y). Those of one name, which are its seeds, share a look and a legend entry."""
-    looks: dict[str, dict[str, Any]] = {}
+    """Lines as (name, x, y). Those of one name, which are its seeds, share a style and a legend entry."""
+    styles: dict[str, dict[str, Any]] = {}
     for name, x, y in series:
-        look = looks.get(name, {"label": name})
-        (line,) = axes.plot(x, np.array(y, float), linewidth=1.3, marker="." if len(x) < 10 else None, **look)
-        looks[name] = {"color": line.get_color(), "linestyle": line.get_linestyle()}
+        style = styles.get(name, {"label": name})
+        (line,) = axes.plot(x, np.array(y, float), linewidth=1.3, marker="." if len(x) < 10 else None, **style)
+        styles[name] = {"color": line.get_color(), "linestyle": line.get_linestyle()}
     axes.grid(alpha=0.25)
 
 
@@ -41,7 +41,7 @@ def plot_seen_unseen(path: Path, dataset: str, runs: Sequence[RunResults]) -> No
 def plot_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:
     """Validation AUC for all runs, and then each model's losses for its first seed."""
     firsts = {run_title(run): run.curves["training"] for run in reversed(runs)}
-    names = list(dict.fromkeys(map(run_title, runs)))
+    names = [name for name in dict.fromkeys(map(run_title, runs)) if any("loss/" in key for key in firsts[name])]
     columns = min(3, 1 + len(names))
     with canvas(path, f"{dataset}: training", columns, len(names) // columns + 1, (3.9, 3.1)) as panels:
         curves = [(run_title(run), run.curves["training"]) for run in runs]

@@ -43,11 +43,11 @@ def deployed_table(frame: pd.DataFrame) -> Table:
 def differences_table(frame: pd.DataFrame) -> Table:
     test, rows = where(frame, task=OPEN_WORLD, split="test", metric=("HM", "AUC")), []
     for keys, group in groups(test, ["dataset", "mode"]):
-        own = where(group, model="sad-sp")
-        rivals = {name: where(own, variant=name) for name in MODULE_ABLATIONS}
+        sad_sp = where(group, model="sad-sp")
+        rivals = {name: where(sad_sp, variant=name) for name in MODULE_ABLATIONS}
         rivals |= {x["title"]: rival for x, rival in groups(where(group, variant="full"), ["title"])}
         for name, rival in rivals.items():
-            if name != "SAD-SP" and (difference := paired_difference(where(own, variant="full"), rival)):
+            if name != "SAD-SP" and (difference := paired_difference(where(sad_sp, variant="full"), rival)):
                 rows.append(keys | {"difference": f"SAD-SP − {name}"} | difference)
     caption = f"Taken seed by seed. An interval that holds zero shows no difference. {INTERVALS}"
     return Table("Paired differences", caption, ("dataset", "mode", "difference"), ("HM", "AUC"), rows)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipeline.evaluation.results import RESULTS, RunResults
+from pipeline.evaluation.results import RunResults
 from pipeline.reporting.table import Mean
 from pipeline.storage.formats import VERSION_KEY
 
+CSV_VERSION = 1
 COLUMNS = (
     *("dataset", "task", "model", "mode", "variant", "shots", "seed", "backbone", "gamma2", "gamma3"),
     *("split", "metric", "value", "ci95"),
@@ -27,7 +28,7 @@ def results_frame(runs: Iterable[RunResults]) -> pd.DataFrame:
 
 
 def results_csv(frame: pd.DataFrame) -> str:
-    stored = frame[list(COLUMNS)].round({"value": 4, "ci95": 4}).assign(**{VERSION_KEY: RESULTS.version})
+    stored = frame[list(COLUMNS)].round({"value": 4, "ci95": 4}).assign(**{VERSION_KEY: CSV_VERSION})
     return str(stored.to_csv(index=False, lineterminator="\n"))
 
 
@@ -67,8 +68,8 @@ def means_by(frame: pd.DataFrame, column: str) -> dict[str, Mean]:
     """For each value of the column, the mean over seeds. A lone figure keeps its own interval."""
     means = {}
     for keys, group in groups(frame, [column]):
-        mean, own = over_seeds(group["value"].to_numpy()), group["ci95"].iloc[0]
-        means[keys[column]] = Mean(mean.value, float(own)) if len(group) == 1 and not pd.isna(own) else mean
+        mean, ci95 = over_seeds(group["value"].to_numpy()), group["ci95"].iloc[0]
+        means[keys[column]] = Mean(mean.value, float(ci95)) if len(group) == 1 and not pd.isna(ci95) else mean
     return means
 
 

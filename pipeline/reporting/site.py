@@ -7,7 +7,6 @@ import pandas as pd
 
 from pipeline.evaluation.space import OPEN_WORLD
 from pipeline.reporting import episodic_tables, open_world_tables
-from pipeline.reporting.album import Album
 from pipeline.reporting.analysis_tables import analysis_tables
 from pipeline.reporting.dataset_page import DatasetReport, dataset_page
 from pipeline.reporting.records import groups, means_by, results_csv, results_frame, seed_count, where
@@ -17,8 +16,8 @@ from pipeline.reporting.text import markdown
 PAPERS = {"sad-sp": "SAD-SP", "metacgl": "MetaCGL"}
 
 
-def write_report(folder: Path, reports: Sequence[DatasetReport], kept_plots: Path | None = None) -> pd.DataFrame:
-    """Fill an empty folder, and return the frame of results. `kept_plots` is a file that speeds the next report."""
+def write_report(folder: Path, reports: Sequence[DatasetReport]) -> pd.DataFrame:
+    """Fill an empty folder, and return the frame of results."""
     frame = results_frame(run for report in reports for run in (*report.open_world, *report.episodic))
     papers = {
         "sad-sp": open_world_tables.paper_tables(frame) | analysis_tables(frame, {x.name: x.findings for x in reports}),
@@ -30,13 +29,11 @@ def write_report(folder: Path, reports: Sequence[DatasetReport], kept_plots: Pat
             remark = [episodic_tables.NOT_COMPARABLE] if paper == "metacgl" and name != "table1" else []
             _write(folder / paper / f"{name}.csv", table.csv())
             _write_page(folder / paper / f"{name}.md", [table.section("#"), *remark])
-    leads = {report.name: lead(where(frame, dataset=report.name)) for report in reports}
-    album = Album(kept_plots)
+    is_main = {report.name: lead(where(frame, dataset=report.name)) for report in reports}
     for report in reports:
-        own = folder / "datasets" / report.name
-        _write_page(own / "README.md", dataset_page(own, album, report, frame, papers, leads[report.name]))
-    album.save()
-    _write_page(folder / "README.md", _front_page(reports, leads, papers))
+        place = folder / "datasets" / report.name
+        _write_page(place / "README.md", dataset_page(place, report, frame, papers, is_main[report.name]))
+    _write_page(folder / "README.md", _front_page(reports, is_main, papers))
     return frame
 
 
@@ -44,8 +41,8 @@ def lead(frame: pd.DataFrame) -> str:
     """One dataset's result in a few sentences. The models that it names are chosen on validation."""
     sentences = []
     full = where(frame, task=OPEN_WORLD, variant="full")
-    for merit, metrics in (("AUC", ("AUC", "HM")), ("accuracy@val-bias", ("accuracy@val-bias",))):
-        if best := _best_on_validation(full, merit, metrics):
+    for criterion, metrics in (("AUC", ("AUC", "HM")), ("accuracy@val-bias", ("accuracy@val-bias",))):
+        if best := _best_on_validation(full, criterion, metrics):
             sentences.append(f"In the open world {best}")
             break
     for keys, episodes in groups(where(frame, task="episodic", variant=("full", "maml")), ["shots"]):
@@ -53,8 +50,8 @@ def lead(frame: pd.DataFrame) -> str:
     return " ".join(sentences) or "No model gave a figure on this dataset."
 
 
-def _best_on_validation(frame: pd.DataFrame, merit: str, metrics: Sequence[str]) -> str | None:
-    on_val = where(frame, split="val", metric=merit)
+def _best_on_validation(frame: pd.DataFrame, criterion: str, metrics: Sequence[str]) -> str | None:
+    on_val = where(frame, split="val", metric=criterion)
     if on_val.empty:
         return None
     title, mode, variant = on_val.groupby(["title", "mode", "variant"], sort=False)["value"].mean().idxmax()
@@ -67,11 +64,11 @@ def _best_on_validation(frame: pd.DataFrame, merit: str, metrics: Sequence[str])
 
 
 def _front_page(
-    reports: Sequence[DatasetReport], leads: Mapping[str, str], papers: Mapping[str, Mapping[str, Table]]
+    reports: Sequence[DatasetReport], is_main: Mapping[str, str], papers: Mapping[str, Mapping[str, Table]]
 ) -> Iterable[str]:
     yield "# Results"
     for report in reports:
-        yield f"**[{markdown(report.name)}](datasets/{report.name}/README.md).** {leads[report.name]}"
+        yield f"**[{markdown(report.name)}](datasets/{report.name}/README.md).** {is_main[report.name]}"
         yield from map(markdown, report.notes)
     if papers["sad-sp"]["table1"].rows:
         yield papers["sad-sp"]["table1"].section()

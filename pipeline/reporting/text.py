@@ -12,6 +12,10 @@ def markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]|$~#])", r"\\\1", one_line)
 
 
+def shortened(name: str, length: int = 24) -> str:
+    return name if len(name) <= length else f"{name[: length - 1]}…"
+
+
 def spreadsheet(cell: object) -> object:
     """An apostrophe goes before text that a spreadsheet program would run as a formula."""
     return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell

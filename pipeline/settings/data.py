@@ -23,9 +23,13 @@ class Columns(Settings):
 
 
 class Source(Settings):
-    """A dataset of the user's, as `czsl-stage add` registers it."""
+    """A dataset of the user's, as `czsl-stage add` registers it.
+
+    `added_in` is where the workspace then lay, so that `path` can be found again when the two have moved together.
+    """
 
     path: str
+    added_in: str | None = None
     columns: Columns = Columns()
     skip_bad_images: bool = False
 

@@ -1,4 +1,4 @@
-"""Settings of few-shot episodes and their training, and the options of each built-in few-shot model."""
+"""Settings of few-shot episodes and their training."""
 
 from typing import Annotated, Any
 
@@ -22,40 +22,28 @@ class EpisodeSettings(Settings):
         return max(self.shots) + self.queries
 
 
-# The keys of the schedule that a baseline without MAML uses, and no other model does.
+# The keys of the config that a baseline without MAML uses, and no other model does.
 FIT_KEYS = {"fit_steps", "fit_learning_rate"}
 
 
-class MetaSchedule(Settings):
+class EpisodicConfig(Settings):
     episodes: Count = 2000
     validate_every: Count = 250
     learning_rate: Positive = 3e-4
     weight_decay: NonNegative = 0.0
     cosine_decay: bool = False
+    max_gradient_norm: Positive | None = 5.0
     inner_step: Positive = 0.2
     second_order: bool = True
     fit_steps: Count = 30
     fit_learning_rate: Positive = 1e-2
 
 
-class EpisodicTrainSettings(MetaSchedule):
-    """`models.NAME` holds that model's options, and any key of the schedule that it wants otherwise.
+class EpisodicTrainSettings(EpisodicConfig):
+    """`models.NAME` holds that model's options, and its own values for any of the keys above.
 
     `search` lists values to try, for every model that has that key.
     """
 
     search: Search = {}
     models: dict[str, dict[str, Any]] = {}
-
-
-class MetaCglOptions(Settings):
-    width: Count = 128
-    hidden_width: Count = 128
-    map_width: Count = 32
-    label_scale: Positive = 4.0
-    pair_length: Positive = 2.0
-    mixup_alpha: Positive = 1.0
-    graph: bool = True
-    correlation_map: bool = True
-    bilevel: bool = True
-    mixup: bool = True

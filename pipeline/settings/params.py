@@ -2,17 +2,17 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import Field, field_validator, model_validator
 
 from pipeline.errors import CzslError, suggestion
+from pipeline.models.registry import ALL, NAME_PATTERN, NAME_RULE, Entry
 from pipeline.settings.base import Count, Positive, Settings, Share, Whole, parse
 from pipeline.settings.data import BENCHMARKS, DownloadSettings, EmbedSettings, ExtractSettings, Source
-from pipeline.settings.episodic import FIT_KEYS, EpisodeSettings, EpisodicTrainSettings, MetaSchedule
-from pipeline.settings.registry import ALL, NAME_PATTERN, NAME_RULE, Entry
-from pipeline.settings.training import EndToEndSettings, Schedule, TrainSettings
+from pipeline.settings.episodic import FIT_KEYS, EpisodeSettings, EpisodicConfig, EpisodicTrainSettings
+from pipeline.settings.training import EndToEndSettings, TrainingConfig, TrainSettings
 
 ORIGIN = "params.yaml"
 CACHED, END_TO_END = "ff", "end-to-end"
@@ -59,21 +59,23 @@ class DatasetParams(Settings):
             )
         return self
 
-    def open_world(self, model: str, entry: Entry, changes: dict[str, Any] | None = None) -> tuple[Schedule, Settings]:
-        """A model's schedule and options. `changes` are a candidate of its search."""
-        return _for_model(Schedule, self.train, "train", model, entry, changes)
+    def open_world(
+        self, model: str, entry: Entry, changes: dict[str, Any] | None = None
+    ) -> tuple[TrainingConfig, Settings]:
+        """A model's training config and options. `changes` are a candidate of its search."""
+        return _for_model(TrainingConfig, self.train, "train", model, entry, changes)
 
     def episodic(
         self, model: str, entry: Entry, changes: dict[str, Any] | None = None
-    ) -> tuple[MetaSchedule, Settings]:
-        return _for_model(MetaSchedule, self.train_episodic, "train_episodic", model, entry, changes)
+    ) -> tuple[EpisodicConfig, Settings]:
+        return _for_model(EpisodicConfig, self.train_episodic, "train_episodic", model, entry, changes)
 
     def open_world_search(self, entry: Entry) -> list[dict[str, Any]]:
-        return _combinations(self.train.search, Schedule.model_fields, entry)
+        return _combinations(self.train.search, TrainingConfig.model_fields, entry)
 
     def episodic_search(self, entry: Entry, meta_learned: bool) -> list[dict[str, Any]]:
         """A variant tries only the keys that it uses."""
-        used = MetaSchedule.model_fields.keys() - FIT_KEYS if meta_learned else FIT_KEYS
+        used = EpisodicConfig.model_fields.keys() - FIT_KEYS if meta_learned else FIT_KEYS
         return _combinations(self.train_episodic.search, used, entry)
 
 
@@ -83,6 +85,10 @@ class DistributedSettings(Settings):
     processes: Count = 1
     machines: Count = 1
     rendezvous: str | None = None
+
+    @property
+    def size(self) -> int:
+        return self.processes * self.machines
 
     @model_validator(mode="after")
     def _machines_can_meet(self) -> Self:
@@ -145,10 +151,16 @@ def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _combinations(search: dict[str, list[Any]], schedule_keys: Iterable[str], entry: Entry) -> list[dict[str, Any]]:
-    keys = {*schedule_keys, *entry.options.model_fields} if entry.searched else set()
-    own = {key: values for key, values in search.items() if key in keys}
-    return [dict(zip(own, values, strict=True)) for values in itertools.product(*own.values())] if own else []
+def flattened(section: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value with its dotted key."""
+    for key, value in section.items():
+        yield from flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else [(f"{prefix}{key}", value)]
+
+
+def _combinations(search: dict[str, list[Any]], config_keys: Iterable[str], entry: Entry) -> list[dict[str, Any]]:
+    keys = {*config_keys, *entry.options.model_fields} if entry.searched else set()
+    grid = {key: values for key, values in search.items() if key in keys}
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())] if grid else []
 
 
 S = TypeVar("S", bound=Settings)
@@ -162,12 +174,12 @@ def _for_model(
     entry: Entry,
     changes: dict[str, Any] | None,
 ) -> tuple[S, Settings]:
-    own = entry.defaults | section.models.get(model, {}) | (changes or {})
-    for name in own.keys() - (known := kind.model_fields.keys() | entry.options.model_fields.keys()):
+    given = entry.defaults | section.models.get(model, {}) | (changes or {})
+    for name in given.keys() - (known := kind.model_fields.keys() | entry.options.model_fields.keys()):
         raise CzslError(f"{ORIGIN}: {key}.models.{model}: unknown key '{name}'. {suggestion(name, known)}")
-    schedule = section.model_dump(exclude={"models", "search"}) | {
-        name: own[name] for name in own if name in kind.model_fields
+    config = section.model_dump(exclude={"models", "search"}) | {
+        name: given[name] for name in given if name in kind.model_fields
     }
-    options = {name: own[name] for name in own if name in entry.options.model_fields}
+    options = {name: given[name] for name in given if name in entry.options.model_fields}
     place = f"{key}.search" if changes else f"{key}.models.{model}"
-    return parse(kind, schedule, ORIGIN, place), parse(entry.options, options, ORIGIN, place)
+    return parse(kind, config, ORIGIN, place), parse(entry.options, options, ORIGIN, place)

@@ -1,13 +1,13 @@
-"""Settings of open-world training, and the options of each built-in model."""
+"""Settings of open-world training, on the cache and end to end."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from pipeline.settings.base import Count, Dropout, NonNegative, Positive, Search, Settings, Whole
+from pipeline.settings.base import Count, NonNegative, Positive, Search, Settings, Whole
 
 
-class Schedule(Settings):
+class TrainingConfig(Settings):
     epochs: Count = 60
     patience: Whole = 15
     batch_size: Count = 256
@@ -16,8 +16,8 @@ class Schedule(Settings):
     cosine_decay: bool = False
 
 
-class TrainSettings(Schedule):
-    """`models.NAME` holds that model's options, and any key of the schedule that it wants otherwise.
+class TrainSettings(TrainingConfig):
+    """`models.NAME` holds that model's options, and its own values for any of the keys above.
 
     `search` lists values to try, for every model that has that key.
     """
@@ -26,21 +26,8 @@ class TrainSettings(Schedule):
     models: dict[str, dict[str, Any]] = {}
 
 
-class BranchOptions(Settings):
-    hidden_width: Count = 768
-    width: Count = 1024
-    dropout: Dropout = 0.5
-
-
-class SadSpOptions(BranchOptions):
-    attention_width: Count = 256
-    generator_width: Count = 256
-    adversary_learning_rate: Positive = 2e-4
-    attention_loss: Literal["renormalised", "printed"] = "renormalised"
-
-
 class EndToEndSettings(Settings):
-    """What changes when the backbone trains too. Everything else comes from the task's own schedule."""
+    """What changes when the backbone trains too. Everything else comes from the task's own config."""
 
     epochs: Count = 30
     batch_size: Count = 64
@@ -51,3 +38,8 @@ class EndToEndSettings(Settings):
     episodic_backbone: Literal["resnet18", "conv4"] = "resnet18"
     conv4_size: Annotated[int, Field(ge=16)] = 84
     adapt_backbone: bool = False
+
+    @property
+    def from_scratch(self) -> bool:
+        """Whether few-shot models get a new Conv-4 in place of the pretrained backbone."""
+        return self.episodic_backbone == "conv4"

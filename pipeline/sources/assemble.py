@@ -67,8 +67,8 @@ def assemble(
 
 
 def _placed(row: Row, placement: Placement) -> Row:
-    if row.image.startswith(own := f"{placement.folder}{os.sep}"):
-        return row._replace(image=row.image.removeprefix(own))
+    if row.image.startswith(prefix := f"{placement.folder}{os.sep}"):
+        return row._replace(image=row.image.removeprefix(prefix))
     if row.image.startswith(f"{placement.movable}{os.sep}"):
         return row._replace(image=os.path.relpath(row.image, placement.folder))
     return row

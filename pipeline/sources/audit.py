@@ -48,9 +48,11 @@ def audit_manifest(
     samplers = {}
     if any(row.episodic_split for row in manifest.rows):
         samplers = {split: EpisodeSampler(manifest, split, episodes) for split in SPLITS}
-    thin = [f"{pair_name(manifest, pair)} ({split})" for split, found in samplers.items() for pair in found.thin_pairs]
+    thin = [
+        f"{pair_name(manifest, pair)} ({split})" for split, checks in samplers.items() for pair in checks.thin_pairs
+    ]
     splits = _split_counts(manifest) if any(row.split for row in manifest.rows) else {}
-    found = [
+    checks = [
         *_repeats(manifest),
         *(_gaps(manifest, splits) if splits else ()),
         Finding("Primitives in two episodic splits, which flatters few-shot figures", list(_shared(manifest))),
@@ -65,7 +67,7 @@ def audit_manifest(
         }
         for split, sampler in samplers.items()
     }
-    return Audit(layout, splits, episodic, notes, [*findings, *(finding for finding in found if finding.items)])
+    return Audit(layout, splits, episodic, notes, [*findings, *(finding for finding in checks if finding.items)])
 
 
 def pair_name(manifest: Manifest, pair: int) -> str:

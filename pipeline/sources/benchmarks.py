@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from pipeline.datasets.manifest import SPLITS
-from pipeline.downloads.shelf import Shelf, address_within, is_web
+from pipeline.downloads.cache import DownloadCache, address_within, is_web
 from pipeline.errors import CzslError
 from pipeline.settings.data import DownloadSettings
 from pipeline.sources.listing import Listing
@@ -37,9 +37,9 @@ PUBLISHED_COUNTS = {
 
 def fetch_benchmark(name: str, settings: DownloadSettings, folder: Path, base: Path) -> Listing:
     """Download into `folder` whatever is not there yet, and read it. Paths in the settings are relative to `base`."""
-    shelf = Shelf(folder, settings, base)
-    with shelf.lock(name):
-        return _rl_czsl(name, shelf) if name in RL_CZSL else _standard(name, shelf)
+    cache = DownloadCache(folder, settings, base)
+    with cache.lock(name):
+        return _rl_czsl(name, cache) if name in RL_CZSL else _standard(name, cache)
 
 
 def compare_counts(name: str, listing: Listing) -> None:
@@ -47,29 +47,29 @@ def compare_counts(name: str, listing: Listing) -> None:
     labelled = {(row.state, row.object, row.split or row.episodic_split) for row in listing.rows} | {*listing.imageless}
     pairs = Counter(split for *_, split in labelled)
     images = Counter(row.split or row.episodic_split for row in listing.rows)
-    found = [len({pair[at] for pair in labelled}) for at in (0, 1)]
-    found += [counts[split] for counts in (pairs, images) for split in SPLITS]
+    counted = [len({pair[side] for pair in labelled}) for side in (0, 1)]
+    counted += [counts[split] for counts in (pairs, images) for split in SPLITS]
     differences = [
         f"{what}: {count:,} here, {published:,} published"
-        for what, count, published in zip(COUNTED, found, PUBLISHED_COUNTS[name], strict=True)
+        for what, count, published in zip(COUNTED, counted, PUBLISHED_COUNTS[name], strict=True)
         if published not in (None, count)
     ]
-    if name == "cgqa" and found[:2] == [453, 870]:
+    if name == "cgqa" and counted[:2] == [453, 870]:
         differences.append("this is the obsolete edition: use cgqa-updated.zip")
     listing.note("Counts that differ from the published ones", differences)
 
 
-def _standard(name: str, shelf: Shelf) -> Listing:
+def _standard(name: str, cache: DownloadCache) -> Listing:
     archive, usual_name, images = STANDARD[name]
-    addresses = getattr(shelf.settings.addresses, name)
-    prepared = shelf.folder / usual_name
-    contents = prepared if _is_prepared(prepared) else _clean(shelf.unpacked(archive, addresses))
+    addresses = getattr(cache.settings.addresses, name)
+    prepared = cache.folder / usual_name
+    contents = prepared if _is_prepared(prepared) else _clean(cache.unpacked(archive, addresses))
     for folder in (contents, contents / usual_name):
         if _is_prepared(folder):
             return read_standard(folder)
     if name == "cgqa":
         raise CzslError(f"{contents} does not hold C-GQA's images and splits. {REMEDY} Delete it and run again.")
-    splits = shelf.unpacked(SPLITS_ARCHIVE, shelf.settings.addresses.splits)
+    splits = cache.unpacked(SPLITS_ARCHIVE, cache.settings.addresses.splits)
     lists = next(filter(is_standard, _places(splits, usual_name)), splits / usual_name)
     return read_standard(lists, next(filter(Path.is_dir, (contents / images, contents / "images", contents))))
 
@@ -84,16 +84,16 @@ def _places(root: Path, name: str) -> Iterator[Path]:
     yield root
 
 
-def _rl_czsl(name: str, shelf: Shelf) -> Listing:
+def _rl_czsl(name: str, cache: DownloadCache) -> Listing:
     subfolder, stems = RL_CZSL[name]
     names = [f"{subfolder}/{stem}{suffix}" for stem in stems for suffix in (LABELS_SUFFIX, DATA_SUFFIX)]
-    addresses, images = shelf.settings.addresses.rl_czsl, shelf.folder / "unpacked" / name
+    addresses, images = cache.settings.addresses.rl_czsl, cache.folder / "unpacked" / name
     for address in addresses:
-        if not is_web(address) and all((shelf.local(address) / file).is_file() for file in names):
-            return read_rl_czsl(shelf.local(address) / subfolder, images)
+        if not is_web(address) and all((cache.local(address) / file).is_file() for file in names):
+            return read_rl_czsl(cache.local(address) / subfolder, images)
     for file in names:
-        shelf.file(file, list(filter(is_web, addresses)), partial(address_within, relative=file))
-    return read_rl_czsl(shelf.folder / subfolder, images)
+        cache.file(file, list(filter(is_web, addresses)), partial(address_within, relative=file))
+    return read_rl_czsl(cache.folder / subfolder, images)
 
 
 def _clean(path: Path) -> Path:

@@ -49,6 +49,13 @@ def readings(path: Path) -> Iterator[Grid]:
     return (_delimited(path, text, delimiter) for delimiter in DELIMITERS)
 
 
+def frame_cells(frame: Any) -> Grid:
+    """A DataFrame as a table, whose lines are its rows counted from one. A named index is a column too."""
+    frame = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
+    rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False)
+    return enumerate(list(map(_as_text, row)) for row in itertools.chain([frame.columns], rows))
+
+
 def _text(path: Path, content: bytes) -> str:
     encodings = [encoding for mark, encoding in BYTE_ORDER_MARKS if content.startswith(mark)][:1]
     head = content[:4096]
@@ -101,9 +108,11 @@ def _sheets(path: Path, content: bytes) -> Iterator[Grid]:
 
 def _as_shown(cell: Any) -> str:
     """A whole number keeps the zeros that its format shows: 007."""
-    value = cell.value
+    padded = type(cell.value) in (int, float) and re.fullmatch("0+", cell.number_format or "")
+    return _as_text(cell.value).zfill(len(cell.number_format) if padded and float(cell.value).is_integer() else 0)
+
+
+def _as_text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).upper()
-    if isinstance(value, int | float) and float(value).is_integer():
-        return str(int(value)).zfill(len(cell.number_format) if re.fullmatch("0+", cell.number_format or "") else 0)
-    return "" if value is None else str(value)
+    return "" if value is None else str(int(value) if isinstance(value, float) and value.is_integer() else value)

@@ -20,7 +20,7 @@ def draw_episodic_split(rows: Sequence[Row], settings: EpisodeSettings, seed: in
     """The rows with their `episodic_split`, or `NoEpisodesError` with the reason."""
     sizes = Counter((state, name) for state, name, _ in {(row.state, row.object, row.sha256) for row in rows})
     pairs = sorted(pair for pair, size in sizes.items() if size >= settings.images_needed)
-    states, objects = ({name: at for at, name in enumerate(sorted({pair[i] for pair in pairs}))} for i in (0, 1))
+    states, objects = ({name: index for index, name in enumerate(sorted({pair[i] for pair in pairs}))} for i in (0, 1))
     present = np.zeros((len(states), len(objects)), bool)
     present[[states[state] for state, _ in pairs], [objects[name] for _, name in pairs]] = True
     facts = (
@@ -30,7 +30,7 @@ def draw_episodic_split(rows: Sequence[Row], settings: EpisodeSettings, seed: in
     if min(present.shape) < len(SPLITS) * settings.ways:
         raise NoEpisodesError(f"{facts}, and three splits need {len(SPLITS) * settings.ways} of each. {REMEDY}")
     for state_groups, object_groups in _search(present, settings.ways, np.random.default_rng(seed)):
-        blocks = (present & np.outer(state_groups == at, object_groups == at) for at in range(len(SPLITS)))
+        blocks = (present & np.outer(state_groups == index, object_groups == index) for index in range(len(SPLITS)))
         if not any(why_no_episodes(block, settings) for block in blocks):
             groups = {pair: (state_groups[states[pair[0]]], object_groups[objects[pair[1]]]) for pair in pairs}
             split_of = {pair: SPLITS[first] for pair, (first, second) in groups.items() if first == second}
@@ -47,7 +47,7 @@ def _search(present: np.ndarray, ways: int, generator: np.random.Generator) -> l
     kept = (members[0] * (links[0] @ members[1])).sum(1)
     moves = max(LEAST_MOVES, MOVES_PER_PRIMITIVE * sum(present.shape))
 
-    def merit(kept: np.ndarray) -> np.ndarray:
+    def objective(kept: np.ndarray) -> np.ndarray:
         shortfall = np.maximum(2 * (ways + LEAST_OTHER_PAIRS) - kept, 0)
         return np.log1p(kept) @ WEIGHTS - 0.05 * shortfall.sum(1)
 
@@ -62,8 +62,10 @@ def _search(present: np.ndarray, ways: int, generator: np.random.Generator) -> l
         partners = links[side][[first, second]] @ members[1 - side]  # (restarts, 2, splits)
         proposed = kept + (new_first - old_first) * partners[:, 0] + (new_second - old_second) * partners[:, 1]
         shrunk = members[side].sum(1) + new_first + new_second - old_first - old_second
-        gain = merit(proposed) - merit(kept)
+        gain = objective(proposed) - objective(kept)
         accepted = (shrunk.min(1) >= ways) & (gain > temperature * np.log(generator.random(RESTARTS)))
         members[side][accepted, first], members[side][accepted, second] = new_first[accepted], new_second[accepted]
         kept[accepted] = proposed[accepted]
-    return [(members[0][run].argmax(1), members[1][run].argmax(1)) for run in np.argsort(-merit(kept), kind="stable")]
+    return [
+        (members[0][run].argmax(1), members[1][run].argmax(1)) for run in np.argsort(-objective(kept), kind="stable")
+    ]

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,34 +33,38 @@ class Table:
     body: Grid
 
     def describe(self) -> str:
-        return ", ".join(f"{role} from '{self.header[at]}'" for role, at in self.positions.items())
+        return ", ".join(f"{role} from '{self.header[column]}'" for role, column in self.positions.items())
 
     def records(self) -> Iterator[tuple[int, dict[str, str]]]:
         """Each row's line and its cells by role, without empty rows and repeats of the header."""
-        names = {role: _key(self.header[at]) for role, at in self.positions.items()}
+        names = {role: _key(self.header[column]) for role, column in self.positions.items()}
         for line, cells in self.body:
             if any(cell.strip() for cell in cells[len(self.header) :]):
                 raise CzslError(
                     f"{self.path}, line {line}: {len(cells)} cells stand under {len(self.header)} column names. "
                     "Put quotes round a cell that holds the delimiter, or name the extra column."
                 )
-            record = {role: cells[at].strip() if at < len(cells) else "" for role, at in self.positions.items()}
+            record = {
+                role: cells[column].strip() if column < len(cells) else "" for role, column in self.positions.items()
+            }
             if any(_swallowed_rows(cell) for cell in cells):
                 raise CzslError(f"{self.path}, line {line}: a cell runs on over other rows. Close the quote there.")
             if any(cell.strip() for cell in cells) and any(_key(record[role]) != names[role] for role in names):
                 yield line, record
 
 
-def open_table(path: Path, columns: Columns, required: Sequence[str], optional: Sequence[str] = ()) -> Table:
-    """The header is the first row with a column for each required role."""
+def open_table(
+    path: Path, columns: Columns, required: Sequence[str], optional: Sequence[str] = (), grids: Iterable[Grid] = ()
+) -> Table:
+    """The header is the first row with a column for each required role. `grids` stand in for the file's content."""
     nearest: tuple[int, int, list[str]] = (0, 0, [])
-    for grid in readings(path):
+    for grid in grids or readings(path):
         for _, cells in _top(grid):
             header = [tidy(cell) for cell in cells]
-            found = {role: _candidates(header, role, columns) for role in (*required, *optional)}
-            count = len({found[role][0] for role in required if found[role]})
-            if all(found[role] for role in required) and len(header) >= len(required):
-                return Table(path, header, _settle(path, header, found, columns), grid)
+            matches = {role: _candidates(header, role, columns) for role in (*required, *optional)}
+            count = len({matches[role][0] for role in required if matches[role]})
+            if all(matches[role] for role in required) and len(header) >= len(required):
+                return Table(path, header, _settle(path, header, matches, columns), grid)
             if (count, width := sum(map(bool, header))) > nearest[:2]:
                 nearest = (count, width, header)
     header = nearest[2]
@@ -87,27 +91,27 @@ def _key(name: str) -> str:
 
 def _candidates(header: list[str], role: str, columns: Columns) -> list[int]:
     if (named := getattr(columns, role)) is not None:
-        exact = [at for at, name in enumerate(header) if name == tidy(named)]
-        return exact or [at for at, name in enumerate(header) if _key(name) == _key(tidy(named))]
+        exact = [column for column, name in enumerate(header) if name == tidy(named)]
+        return exact or [column for column, name in enumerate(header) if _key(name) == _key(tidy(named))]
     taken = {_key(name) for name in columns.model_dump().values() if name is not None}
     keys = ["" if _key(name) in taken else _key(name) for name in header]
-    own = [at for at, key in enumerate(keys) if key == _key(role)]
-    return own or [at for at, key in enumerate(keys) if key in USUAL_NAMES[role].split()]
+    named_so = [column for column, key in enumerate(keys) if key == _key(role)]
+    return named_so or [column for column, key in enumerate(keys) if key in USUAL_NAMES[role].split()]
 
 
 def _flag(role: str) -> str:
     return f"--{role.replace('_', '-')}-column"
 
 
-def _settle(path: Path, header: list[str], found: dict[str, list[int]], columns: Columns) -> dict[str, int]:
-    for role, places in found.items():
-        names = [f"'{header[at]}'" for at in places]
+def _settle(path: Path, header: list[str], matches: dict[str, list[int]], columns: Columns) -> dict[str, int]:
+    for role, places in matches.items():
+        names = [f"'{header[column]}'" for column in places]
         if len(places) > 1:
             remedy = f"Name the one to use with {_flag(role)}." if len(set(names)) > 1 else "Rename all but one."
             raise CzslError(f"{path}: the {role} column could be {' or '.join(names)}. {remedy}")
         if not places and getattr(columns, role) not in (None, ABSENT):
             raise _missing(path, header, [role], columns)
-    positions = {role: places[0] for role, places in found.items() if places}
+    positions = {role: places[0] for role, places in matches.items() if places}
     if len(set(positions.values())) < len(positions):
         raise CzslError(f"{path}: one column is named for two roles. Give each --…-column flag its own.")
     return positions

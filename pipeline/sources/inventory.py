@@ -39,10 +39,10 @@ def take_inventory(paths: Iterable[str], memo: Path) -> Inventory:
             small = batched((path for path in new if _size(stamps[path]) < THREADED_BYTES), 256)
             large = batched((path for path in new if _size(stamps[path]) >= THREADED_BYTES), 32)
             in_turn = (_inspect(_read_ahead(batch, stamps)) for batch in small)
-            for found in itertools.chain(in_turn, ordered_map(_inspect, large, usable_cores())):
-                files |= {path: [stamps[path], content_hash] for path, content_hash in found.hashes.items()}
-                problems |= found.problems
-                bar.update(len(found.hashes) + len(found.problems))
+            for batch_result in itertools.chain(in_turn, ordered_map(_inspect, large, usable_cores())):
+                files |= {path: [stamps[path], content_hash] for path, content_hash in batch_result.hashes.items()}
+                problems |= batch_result.problems
+                bar.update(len(batch_result.hashes) + len(batch_result.problems))
     if files != known:
         INVENTORY.write_json(memo, {"files": files})
     in_order = {path: problems[path] for path in new if path in problems}
@@ -73,14 +73,14 @@ def _read_ahead(paths: list[str], stamps: dict[str, str]) -> list[str]:
 
 
 def _inspect(paths: list[str]) -> Inventory:
-    found = Inventory({}, {})
+    inventory = Inventory({}, {})
     for path in paths:
         try:
             if path.encode(errors="replace").decode() != path:
                 raise BadImageError("its name is not UTF-8")
             content = read_bytes(Path(path))
             decode(content, least_side=1)
-            found.hashes[path] = hashlib.sha256(content).hexdigest()
+            inventory.hashes[path] = hashlib.sha256(content).hexdigest()
         except BadImageError as error:
-            found.problems[path] = str(error)
-    return found
+            inventory.problems[path] = str(error)
+    return inventory

@@ -1,11 +1,12 @@
 """Tell which layout a user's dataset has, and read it."""
 
 from pathlib import Path
+from typing import Any
 
 from pipeline.datasets.images import is_litter
 from pipeline.errors import CzslError, some_of
 from pipeline.settings.data import Columns
-from pipeline.sources.cells import TABLE_SUFFIXES
+from pipeline.sources.cells import TABLE_SUFFIXES, frame_cells
 from pipeline.sources.folders import read_folders
 from pipeline.sources.listing import Listing, check_limits, unify_spellings
 from pipeline.sources.rl_czsl import is_rl_czsl, read_rl_czsl
@@ -24,6 +25,14 @@ def read_layout(path: Path, columns: Columns, unpack_to: Path) -> Listing:
     else:
         listing = _read_folder(path, columns) if path.is_dir() else read_table(path, columns)
         unify_spellings(listing)
+    check_limits(listing)
+    return listing
+
+
+def read_frame(frame: Any, columns: Columns) -> Listing:
+    """A DataFrame, read like a table that lies in the current folder."""
+    listing = read_table(Path("<DataFrame>").absolute(), columns, [frame_cells(frame)])
+    unify_spellings(listing)
     check_limits(listing)
     return listing
 

@@ -13,6 +13,8 @@ from pipeline.errors import CzslError
 MAX_ROWS = 2_000_000
 MAX_PRIMITIVES = 5_000
 MAX_LABEL_LENGTH = 200
+# Lies in a folder whose pictures czsl wrote, and holds the digest of what they were made from.
+WRITTEN_MARK = ".czsl-stamp"
 SPLIT_NAMES = {
     "train": ("train", "training", "trn", "tr"),
     "val": ("val", "valid", "validation", "validate", "dev"),

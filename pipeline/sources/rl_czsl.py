@@ -10,7 +10,7 @@ import h5py
 from pipeline.datasets.manifest import SPLITS, Row
 from pipeline.errors import CzslError, first_line, some_of
 from pipeline.progress import progress_bar
-from pipeline.sources.listing import Listing, split_named
+from pipeline.sources.listing import WRITTEN_MARK, Listing, split_named
 from pipeline.storage.atomic import atomic_folder
 from pipeline.storage.digests import value_digest
 
@@ -42,10 +42,10 @@ def read_rl_czsl(folder: Path, unpack_to: Path) -> Listing:
 
 def _labels_file(folder: Path, split: str) -> Path:
     files = sorted(folder.glob(f"[!.]*{LABELS_SUFFIX}"))
-    found = [path for path in files if split_named(re.split("[_-]", path.name)[0]) == split]
-    if len(found) != 1:
-        raise CzslError(f"{folder} has {len(found)} files named {split}*{LABELS_SUFFIX}, and needs one. {REMEDY}")
-    return found[0]
+    matches = [path for path in files if split_named(re.split("[_-]", path.name)[0]) == split]
+    if len(matches) != 1:
+        raise CzslError(f"{folder} has {len(matches)} files named {split}*{LABELS_SUFFIX}, and needs one. {REMEDY}")
+    return matches[0]
 
 
 def _read_labels(path: Path) -> dict[str, tuple[str, str]]:
@@ -57,10 +57,10 @@ def _read_labels(path: Path) -> dict[str, tuple[str, str]]:
         pieces = {label: label.split("_") for label in labels}
     except (OSError, ValueError, AttributeError, TypeError) as error:
         raise CzslError(f'{path} is not a list of "p1_p2" labels: {first_line(error)}. Fetch it again.') from error
-    firsts, seconds = ({words[at] for words in pieces.values() if len(words) == 2} for at in (0, 1))
+    firsts, seconds = ({words[index] for words in pieces.values() if len(words) == 2} for index in (0, 1))
     pairs, unclear = {}, []
     for label, words in pieces.items():
-        cuts = [("_".join(words[:at]), "_".join(words[at:])) for at in range(1, len(words))]
+        cuts = [("_".join(words[:index]), "_".join(words[index:])) for index in range(1, len(words))]
         support = [(first in firsts) + (second in seconds) for first, second in cuts]
         if cuts and support.count(max(support)) == 1:
             pairs[label] = cuts[support.index(max(support))]
@@ -78,19 +78,20 @@ def _unpack(path: Path, labels: list[str], folder: Path) -> list[int]:
     """How many pictures each label has."""
     if not path.is_file():
         raise CzslError(f"{path} is missing. {REMEDY}")
-    stamp = f"{value_digest(labels, path.stat().st_size, path.stat().st_mtime_ns)[:24]}.stamp"
+    stamp, mark = value_digest(labels, path.stat().st_size, path.stat().st_mtime_ns), folder / WRITTEN_MARK
     try:
         with h5py.File(path, "r", locking=False) as file:
             groups = [file["datasets"].get(label, ()) for label in labels]
             counts = [len(group) for group in groups]
-            if (folder / stamp).exists() and sum(1 for _ in folder.glob("*.jpg")) == sum(counts):
+            if mark.exists() and mark.read_text() == stamp and sum(1 for _ in folder.glob("*.jpg")) >= sum(counts):
                 return counts
+            mark.unlink(missing_ok=True)
             with atomic_folder(folder) as partial, progress_bar(path.name, sum(counts), "image") as bar:
                 for number, group in enumerate(groups):
                     for index, content in enumerate(group):
                         (partial / f"{number}-{index}.jpg").write_bytes(content.tobytes())
                         bar.update()
-                (partial / stamp).touch()
+                (partial / WRITTEN_MARK).write_text(stamp)
     except (OSError, KeyError, AttributeError, TypeError) as error:
         if isinstance(error, OSError) and error.errno == errno.ENOSPC:
             raise

@@ -9,10 +9,11 @@ from PIL import Image, ImageDraw
 from pipeline.datasets.manifest import Row
 from pipeline.progress import progress_bar
 from pipeline.settings.data import ShapesSettings
-from pipeline.sources.listing import Listing
+from pipeline.sources.listing import WRITTEN_MARK, Listing
 from pipeline.sources.outlines import OUTLINES
 from pipeline.storage.atomic import atomic_folder
-from pipeline.storage.digests import code_digest, derived_seed, value_digest
+from pipeline.storage.code import code_digests
+from pipeline.storage.digests import derived_seed, value_digest
 
 # Hue, saturation and value.
 COLOURS = {
@@ -50,20 +51,20 @@ def render_shapes(folder: Path, settings: ShapesSettings) -> Listing:
     listing = Listing(folder, "pictures rendered from a seed")
     for state_at, state in enumerate(STATES):
         for object_at, name in enumerate(OBJECTS):
-            splits = {EPISODIC_DEAL[at % len(EPISODIC_DEAL)] for at in (state_at, object_at)}
+            splits = {EPISODIC_DEAL[index % len(EPISODIC_DEAL)] for index in (state_at, object_at)}
             episodic_split = splits.pop() if len(splits) == 1 else ""
             for number in range(settings.images_per_pair if is_feasible(state, name, settings.seed) else 0):
                 listing.add(Row(str(folder / f"{state}_{name}_{number}.png"), state, name, "", episodic_split))
-    code = code_digest(Path(__file__), Path(__file__).with_name("outlines.py"))
-    stamp = f"{value_digest(settings.model_dump(), code)[:24]}.stamp"
-    if not ((folder / stamp).exists() and all(Path(row.image).exists() for row in listing.rows)):
+    stamp, mark = value_digest(settings.model_dump(), code_digests([__name__])), folder / WRITTEN_MARK
+    if not (mark.exists() and mark.read_text() == stamp and all(Path(row.image).exists() for row in listing.rows)):
+        mark.unlink(missing_ok=True)
         with atomic_folder(folder) as partial, progress_bar("render", len(listing.rows), "image") as bar:
             for row in listing.rows:
                 file_name = Path(row.image).name
                 generator = np.random.default_rng(derived_seed(settings.seed, file_name))
                 render(row.state, row.object, settings.size, generator).save(partial / file_name, compress_level=1)
                 bar.update()
-            (partial / stamp).touch()
+            (partial / WRITTEN_MARK).write_text(stamp)
     return listing
 
 
@@ -83,7 +84,9 @@ def render(state: str, name: str, size: int, generator: np.random.Generator) -> 
     if state == "hollow":
         mask.paste(0, (0, 0, side, side))
         ImageDraw.Draw(mask).line([*outline, *outline[:2]], 255, max(1, side // 22), joint="curve")
-    x, y = np.meshgrid(*((np.linspace(0, 1, size, dtype=np.float32) - np.float32(at)) / radius for at in centre))
+    x, y = np.meshgrid(
+        *((np.linspace(0, 1, size, dtype=np.float32) - np.float32(offset)) / radius for offset in centre)
+    )
     surface, solid = _surface(state, name, x, y, generator)
     cover = (np.asarray(mask.reduce(OVERSAMPLING)) / 255 * solid)[..., None]
     pixels = cover * surface + (1 - cover) * np.asarray(canvas.reduce(OVERSAMPLING))

@@ -32,7 +32,7 @@ def complete_splits(rows: Sequence[Row], settings: SplitSettings) -> tuple[list[
     for picture in sorted(pair_of, key=lambda picture: derived_seed(settings.seed, picture)):
         pictures[pair_of[picture]].append(picture)
     split_of = _assign(pictures, wanted, settings)
-    trained = {pair for pair, own in pictures.items() if any(split_of[picture] == "train" for picture in own)}
+    trained = {pair for pair, group in pictures.items() if any(split_of[picture] == "train" for picture in group)}
     held_out = pictures.keys() - trained
 
     def drawn(row: Row) -> str:
@@ -47,37 +47,39 @@ def _label(row: Row) -> Pair:
 
 
 def _assign(pictures: dict[Pair, list[str]], wanted: list[str], settings: SplitSettings) -> dict[str, str]:
-    split_of = {picture: "train" for own in pictures.values() for picture in own}
+    split_of = {picture: "train" for group in pictures.values() for picture in group}
     if not wanted:
         return split_of
     quota = {split: max(1, round(getattr(settings, f"{split}_pairs") * len(pictures))) for split in wanted}
-    unseen = _hold_out({pair: len(own) for pair, own in pictures.items()}, sum(quota.values()), settings.seed)
+    unseen = _hold_out({pair: len(group) for pair, group in pictures.items()}, sum(quota.values()), settings.seed)
     if len(unseen) < len(wanted):  # the one pair that can be spared serves both splits
         for pair in unseen:
-            split_of |= {picture: wanted[at % len(wanted)] for at, picture in enumerate(pictures[pair])}
+            split_of |= {picture: wanted[index % len(wanted)] for index, picture in enumerate(pictures[pair])}
     else:
         first = min(max(1, round(len(unseen) * quota[wanted[0]] / sum(quota.values()))), len(unseen) - len(wanted) + 1)
-        for at, pair in enumerate(unseen):
-            split_of |= dict.fromkeys(pictures[pair], wanted[0] if at < first else wanted[-1])
+        for index, pair in enumerate(unseen):
+            split_of |= dict.fromkeys(pictures[pair], wanted[0] if index < first else wanted[-1])
     seen = [pictures[pair] for pair in sorted(pictures.keys() - set(unseen))]
     return split_of | _share_out(seen, wanted, settings)
 
 
 def _share_out(seen: list[list[str]], wanted: list[str], settings: SplitSettings) -> dict[str, str]:
     """The pictures of seen pairs that leave train. Each pair keeps one, and each split gets one if any can go."""
-    spare = [own[1:] for own in seen]
+    spare = [group[1:] for group in seen]
     split_of, owed = {}, {}
     for split in wanted:
         share = getattr(settings, f"{split}_images")
         # Rounding at random keeps the share right when pairs are small.
-        owed[split] = [int(share * len(own) + derived_seed(settings.seed, split, own[0]) % 1000 / 1000) for own in seen]
-        if donors := [at for at, own in enumerate(spare) if own]:
+        owed[split] = [
+            int(share * len(group) + derived_seed(settings.seed, split, group[0]) % 1000 / 1000) for group in seen
+        ]
+        if donors := [index for index, group in enumerate(spare) if group]:
             donor = max(donors, key=owed[split].__getitem__)
             split_of[spare[donor].pop()] = split
             owed[split][donor] -= 1
     for split in wanted:
-        for own, count in zip(spare, owed[split], strict=True):
-            split_of |= {own.pop(): split for _ in range(min(count, len(own)))}
+        for group, count in zip(spare, owed[split], strict=True):
+            split_of |= {group.pop(): split for _ in range(min(count, len(group)))}
     return split_of
 
 

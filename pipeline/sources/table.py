@@ -2,19 +2,21 @@
 
 import os
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
 from pipeline.datasets.manifest import Row
 from pipeline.errors import CzslError
 from pipeline.settings.data import Columns
+from pipeline.sources.cells import Grid
 from pipeline.sources.header import open_table
 from pipeline.sources.listing import Listing, split_named, tidy
 
 SPLIT_ROLES = ("split", "episodic_split")
 
 
-def read_table(path: Path, columns: Columns) -> Listing:
-    table = open_table(path, columns, ("image", "state", "object"), SPLIT_ROLES)
+def read_table(path: Path, columns: Columns, grids: Iterable[Grid] = ()) -> Listing:
+    table = open_table(path, columns, ("image", "state", "object"), SPLIT_ROLES, grids)
     listing = Listing(path, f"a table, with {table.describe()}")
     locate = Locator(path.parent)
     unlabelled, pathless = [], []

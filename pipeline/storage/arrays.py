@@ -17,9 +17,10 @@ Arrays = dict[str, np.ndarray]
 ABOUT_KEY = "czsl"
 
 
-def write_arrays(path: Path, kind: Format, arrays: Arrays, about: dict[str, Any]) -> None:
+def write_arrays(path: Path, kind: Format, arrays: Arrays, about: dict[str, Any], stamp: Any = None) -> None:
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     header = {VERSION_KEY: kind.version, "kind": kind.name, "crc32": _checksum(arrays), "about": about}
+    header |= {"stamp": stamp} if stamp else {}
     with atomic_file(path) as partial:
         partial.write_bytes(save(arrays, {ABOUT_KEY: json.dumps(header, sort_keys=True)}))
 
@@ -36,8 +37,13 @@ def read_arrays(path: Path, kind: Format) -> tuple[Arrays, dict[str, Any]]:
 def read_about(path: Path, kind: Format) -> dict[str, Any]:
     """The description alone, without reading the arrays."""
     with kind.reading(path, SafetensorError), safe_open(path, "np") as file:
-        about: dict[str, Any] = _header(path, kind, file.metadata())["about"]
-        return about
+        return dict(_header(path, kind, file.metadata())["about"])
+
+
+def read_header(path: Path, kind: Format) -> dict[str, Any]:
+    """The description as `about`, and any `stamp`, of a file of any kind. `kind` only words the errors."""
+    with kind.reading(path, SafetensorError), safe_open(path, "np") as file:
+        return dict(json.loads(file.metadata()[ABOUT_KEY]))
 
 
 def read_rows(path: Path, kind: Format, name: str, rows: list[int]) -> np.ndarray:

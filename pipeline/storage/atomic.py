@@ -25,12 +25,19 @@ def atomic_file(path: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
-    """Yield an empty folder to fill; it replaces `path` when the block ends without an error."""
+    """Yield an empty folder to fill; it becomes `path` when the block ends without an error.
+
+    No file of `path` is lost unless a new one has its name. If there are others, the new files join them one by one.
+    """
     partial = _partial_name(path)
     replaced = partial.with_suffix(f".old{SUFFIX}")
     partial.mkdir()
     try:
         yield partial
+        if path.exists() and not all(old.is_file() and (partial / old.name).exists() for old in path.iterdir()):
+            for new in sorted(partial.iterdir(), reverse=True):  # hidden files come last
+                new.replace(path / new.name)
+            return
         if path.exists():
             path.replace(replaced)
         partial.replace(path)

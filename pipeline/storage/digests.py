@@ -1,4 +1,4 @@
-"""SHA-256 of files, of settings and of code."""
+"""SHA-256 of files and of values."""
 
 import hashlib
 import json
@@ -23,12 +23,6 @@ def stream_digest(texts: Iterable[str]) -> str:
         digest.update(f"{', ' if number else ''}{json.dumps(text)}".encode())
     digest.update(b"]]")
     return digest.hexdigest()
-
-
-def code_digest(*places: Path) -> str:
-    """The digest of Python files, and of those in folders."""
-    files = [file for place in places for file in (sorted(place.rglob("*.py")) if place.is_dir() else [place])]
-    return value_digest([file_digest(file) for file in files])
 
 
 def derived_seed(*values: object) -> int:

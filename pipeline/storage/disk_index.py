@@ -14,8 +14,8 @@ class DiskIndex:
         self._database.execute("CREATE TABLE numbers (key BLOB PRIMARY KEY, number INTEGER) WITHOUT ROWID")
 
     def get(self, digest: str) -> int | None:
-        found = self._database.execute("SELECT number FROM numbers WHERE key = ?", [_key(digest)]).fetchone()
-        return None if found is None else int(found[0])
+        row = self._database.execute("SELECT number FROM numbers WHERE key = ?", [_key(digest)]).fetchone()
+        return None if row is None else int(row[0])
 
     def add(self, entries: Iterable[tuple[str, int]]) -> int:
         """Returns how many were new. A digest keeps its first number."""

@@ -21,12 +21,12 @@ class Format:
     version: int
     remedy: str
 
-    def check_version(self, path: Path, found: object) -> None:
-        if not str(found).isdigit() or int(str(found)) < 1:
+    def check_version(self, path: Path, version: object) -> None:
+        if not str(version).isdigit() or int(str(version)) < 1:
             raise self.damaged(path, "it has no format version")
-        if int(str(found)) > self.version:
+        if int(str(version)) > self.version:
             raise CzslError(
-                f"{path} is a {self.name} of format {found}, and this czsl reads formats up to {self.version}. "
+                f"{path} is a {self.name} of format {version}, and this czsl reads formats up to {self.version}. "
                 "Upgrade czsl."
             )
 

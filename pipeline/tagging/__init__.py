@@ -1,15 +1,39 @@
-"""Tag new photos with a trained model."""
+"""Tag new photos with a trained model. torch is imported by these functions, and not by `import czsl`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pipeline.tagging.tagger import Tagger
 
 
 def load(folder: str | Path, device: str = "auto") -> "Tagger":
-    """Open a folder that `czsl-stage export` wrote. It needs no workspace and no network."""
-    from pipeline.tagging.bundle import Bundle
-    from pipeline.tagging.tagger import Tagger  # torch is imported here, and not by `import czsl`
+    """Open a folder that `save` or `czsl-stage export` wrote. It needs no workspace and no network."""
+    from pipeline.tagging.export import Export
+    from pipeline.tagging.tagger import Tagger
 
-    return Tagger(Bundle.read(Path(folder)), Path(folder), device)
+    return Tagger(Export.read(Path(folder)), Path(folder), device)
+
+
+def train(
+    data: Any,
+    *,
+    model: str = "facet",
+    mode: str = "ff",
+    seed: int = 0,
+    refit: bool = False,
+    device: str = "auto",
+    cache: str | Path | None = None,
+    skip_bad_images: bool = False,
+    **params: Any,
+) -> "Tagger":
+    """Train an open-world model on labelled photos. It needs no workspace, git or DVC.
+
+    `data` is the path of anything that `czsl-stage add` reads, or a DataFrame with a table's columns. `state_column`
+    and the like name its columns. Any other keyword is a section of params.yaml, such as `extract={"fast": True}`.
+    With `refit` the model is trained again on every photo once it has been measured. Features are kept in the folder
+    `cache`, if one is given, so that the next call encodes only new photos.
+    """
+    from pipeline.tagging.training import train_tagger
+
+    return train_tagger(data, model, mode, seed, refit, device, cache, skip_bad_images, params)

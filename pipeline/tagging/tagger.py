@@ -9,29 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pipeline.devices import choose_device
+from pipeline.encoders.loading import build_encoder
 from pipeline.errors import CzslError, suggestion
 from pipeline.evaluation.blend import Blend, revised_probability
 from pipeline.evaluation.calibration import Platt, tempered
 from pipeline.evaluation.space import PairSpace
-from pipeline.features.architectures import build_backbone
-from pipeline.features.encoder import Encoder
+from pipeline.features.extractor import FeatureExtractor
 from pipeline.models.base import PairModel, ProductModel
-from pipeline.settings.registry import model_entry
+from pipeline.models.registry import model_entry
 from pipeline.sources.listing import tidy
-from pipeline.tagging.bundle import Bundle
+from pipeline.tagging.export import Export
 from pipeline.tagging.stream import feature_batches
-from pipeline.tagging.tags import (
-    OnError,
-    Paths,
-    Tag,
-    image_files,
-    logit_probabilities,
-    product_probabilities,
-    ranked_tags,
-)
-from pipeline.training.building import build_model, with_weights
+from pipeline.tagging.tags import Images, OnError, Tag, logit_probabilities, product_probabilities, ranked_tags
+from pipeline.training.building import with_weights
 from pipeline.training.inference import finite_array, joined_scores
+from pipeline.training.open_world import build_model
 
 log = logging.getLogger(__name__)
 
@@ -41,30 +33,43 @@ def warn(path: Path, cause: str) -> None:
 
 
 class Tagger:
-    """A trained model, ready to tag. `states` and `objects` are its vocabulary."""
+    """A trained model, ready to tag. `states` and `objects` are its labels.
 
-    def __init__(self, bundle: Bundle, origin: Path, device: str = "auto") -> None:
-        card = bundle.card
-        self.states, self.objects = card.states, card.objects
-        self._space = PairSpace(len(card.states), len(card.objects), np.array(card.seen_pairs))
-        self._blend, self._curve, self._outcomes = Blend.of(*bundle.gamma), bundle.curve, bundle.outcomes
-        self._columns = card.recipe.columns(model_entry(card.model).stages)
+    `metrics["val"]` and `metrics["test"]` hold its open-world S, U, HM and AUC on the photos that were held out.
+    """
+
+    def __init__(self, export: Export, origin: Path, device: str = "auto") -> None:
+        metadata = export.metadata
+        self.states, self.objects, self.metrics, self._export = (
+            metadata.states,
+            metadata.objects,
+            export.metrics,
+            export,
+        )
+        self._space = PairSpace(len(metadata.states), len(metadata.objects), np.array(metadata.seen_pairs))
+        self._blend, self._curve, self._outcomes = Blend.of(*export.gamma), export.curve, export.outcomes
+        self._columns = metadata.recipe.columns(model_entry(metadata.model).stages)
         with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
-            self._head = with_weights(build_model(replace(card, end_to_end=None)), bundle.head, origin)
-            backbone = with_weights(build_backbone(card.recipe), bundle.backbone, origin)
-        self._encoder = Encoder(backbone, card.recipe, choose_device(device))
+            self._head = with_weights(build_model(replace(metadata, end_to_end=None)), export.head, origin)
+            backbone = with_weights(build_encoder(metadata.recipe), export.backbone, origin)
+        self._extractor = FeatureExtractor(backbone, metadata.recipe, device)
+
+    def save(self, folder: str | Path) -> None:
+        """Write a folder that `czsl.load` and `czsl-stage predict --from` open. It replaces only an earlier export."""
+        self._export.write(Path(folder).expanduser())
 
     def predict(
         self,
-        paths: Paths,
+        paths: Images,
         top_k: int = 1,
         *,
         allowed: Iterable[tuple[str, str]] | None = None,
         unseen_share: float | None = None,
         on_error: OnError = warn,
     ) -> list[Tag]:
-        """The best `top_k` pairs for each file, and for each image under each folder.
+        """The best `top_k` pairs for each file, PIL image or encoded image in bytes, and each image under a folder.
 
+        An image in memory is named `<image N>` in its tags, where N is its place among the arguments, from 0.
         `allowed` holds the (state, object) pairs to choose from. `unseen_share` is the expected share of photos whose
         pair training never showed; without it, the bias is the one with the best validation HM. A file that cannot be
         read goes to `on_error(path, cause)`, which by default logs a warning, and the rest are tagged.
@@ -73,7 +78,7 @@ class Tagger:
 
     def stream(
         self,
-        paths: Paths,
+        paths: Images,
         top_k: int = 1,
         *,
         allowed: Iterable[tuple[str, str]] | None = None,
@@ -86,7 +91,7 @@ class Tagger:
         space = self._feasible_space() if allowed is None else self._space.within(self._mask(allowed))
         bias, names = self._curve.best_bias(unseen_share), (self.states, self.objects)
         platt = None if self._outcomes is None else self._outcomes.calibration(bias, unseen_share)
-        batches = feature_batches(self._encoder, image_files(paths), self._columns, space.size, on_error)
+        batches = feature_batches(self._extractor, paths, self._columns, space.size, on_error)
         return (
             tag
             for images, features in batches
@@ -113,7 +118,7 @@ class Tagger:
 
     def _mask(self, allowed: Iterable[tuple[str, str]]) -> np.ndarray:
         mask = np.zeros((len(self.states), len(self.objects)), bool)
-        places = [{name.casefold(): at for at, name in enumerate(names)} for names in (self.states, self.objects)]
+        places = [{name.casefold(): index for index, name in enumerate(names)} for names in (self.states, self.objects)]
         for pair in allowed:
             keys = [tidy(label).casefold() for label in pair]
             for kind, label, key, known in zip(("state", "object"), pair, keys, places, strict=True):

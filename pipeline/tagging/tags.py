@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
-from pipeline.datasets.images import find_images
 from pipeline.errors import CzslError
 from pipeline.evaluation.space import PairSpace
 
 # Called with a file that cannot be read, and the cause.
 OnError = Callable[[Path, str], None]
-Paths = str | Path | Iterable[str | Path]
+OneImage = str | Path | bytes | Image.Image
+Images = OneImage | Iterable[OneImage]
 
 
 class Tag(NamedTuple):
@@ -26,10 +27,6 @@ class Tag(NamedTuple):
     seen: bool
 
 
-def image_files(paths: Paths) -> Iterator[Path]:
-    return find_images(map(Path, [paths] if isinstance(paths, str | Path) else paths))
-
-
 def ranked_tags(
     images: list[Path], probabilities: np.ndarray, space: PairSpace, names: tuple[list[str], list[str]], top_k: int
 ) -> Iterator[Tag]:
@@ -40,10 +37,15 @@ def ranked_tags(
     top_k = min(top_k, len(candidates))
     for image, row in zip(images, probabilities[:, candidates], strict=True):
         best = np.flatnonzero(row >= np.partition(row, -top_k)[-top_k])
-        for rank, at in enumerate(best[np.argsort(-row[best], kind="stable")[:top_k]], 1):
-            state, name = divmod(int(candidates[at]), space.objects)
+        for rank, index in enumerate(best[np.argsort(-row[best], kind="stable")[:top_k]], 1):
+            state, name = divmod(int(candidates[index]), space.objects)
             yield Tag(
-                str(image), rank, names[0][state], names[1][name], float(row[at]), bool(space.is_seen[candidates[at]])
+                str(image),
+                rank,
+                names[0][state],
+                names[1][name],
+                float(row[index]),
+                bool(space.is_seen[candidates[index]]),
             )
 
 

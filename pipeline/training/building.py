@@ -1,62 +1,43 @@
-"""From a card to its network, freshly seeded or with stored weights."""
+"""What both tasks share in building a model from its metadata, and in storing it."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
 
-from pipeline.errors import CzslError
-from pipeline.features.architectures import build_backbone
-from pipeline.features.backbone import StagedBackbone
-from pipeline.models.base import Model, PairModel, Problem, ProductModel, Vocabulary
-from pipeline.models.episodic import EpisodicModel, EpisodicProblem
-from pipeline.models.fine_tuned import Backbone, FineTunedEpisodic, fine_tuned
+from pipeline.encoders.base import Encoder
+from pipeline.encoders.loading import build_encoder
+from pipeline.models.end_to_end import Backbone
+from pipeline.models.registry import Entry
 from pipeline.settings.base import parse
-from pipeline.settings.registry import episodic_entry, model_entry
-from pipeline.settings.training import EndToEndSettings
 from pipeline.storage.arrays import Arrays
-from pipeline.training.checkpoint import CHECKPOINT, Card
-from pipeline.training.progress import as_tensors
+from pipeline.training.checkpoint import CHECKPOINT, CheckpointMetadata, write_checkpoint
+from pipeline.training.state import as_arrays, as_tensors
 
 N = TypeVar("N", bound=nn.Module)
-# Conv-4 learns at its model's rate, unless that is one meant for a handful of scalars.
-MOST_CONV4_RATE = 1e-3
 
 
-def build_model(card: Card, pretrained: StagedBackbone | None = None, labels: Vocabulary | None = None) -> Model:
-    """`pretrained` starts the backbone of an end-to-end model. Stored weights need neither it nor `labels`."""
-    entry = model_entry(card.model)
-    widths = card.recipe.widths_of(entry.stages)
-    if labels is None and card.labels:
-        labels = Vocabulary(*(torch.zeros(len(names), card.labels["width"]) for names in (card.states, card.objects)))
-    problem = Problem(len(card.states), len(card.objects), sum(widths), torch.tensor(card.seen_pairs), labels, widths)
-    torch.manual_seed(card.seed)
-    model = entry.load()(problem, parse(entry.options, card.options, f"The options of '{card.model}'"))
-    if not isinstance(model, ProductModel | PairModel):
-        raise CzslError(f"The model '{card.model}' must be a subclass of ProductModel or PairModel.")
-    if card.end_to_end is None:
-        return model
-    settings = EndToEndSettings(**card.end_to_end)
-    frozen = settings.batch_norm == "frozen"
-    network = pretrained or build_backbone(card.recipe)
-    return fine_tuned(Backbone(network, entry.stages, settings.backbone_learning_rate, frozen), model)
+@dataclass(frozen=True)
+class TrainedModel:
+    metadata: CheckpointMetadata
+    model: Any
+
+    def save(self, path: Path) -> None:
+        write_checkpoint(path, self.metadata, as_arrays(self.model.state_dict()))
 
 
-def build_episodic_model(card: Card, pretrained: StagedBackbone | None = None) -> EpisodicModel:
-    entry = episodic_entry(card.model)
-    from_scratch = card.recipe.backbone == "conv4"
-    widths = card.recipe.widths_of(entry.stages)
-    torch.manual_seed(card.seed)
-    options = parse(entry.options, card.options, f"The options of '{card.model}'")
-    model: EpisodicModel = entry.load()(EpisodicProblem(sum(widths), card.labels["width"], widths), options)
-    if card.end_to_end is None:
-        return model
-    settings = EndToEndSettings(**card.end_to_end)
-    rate = min(card.schedule["learning_rate"], MOST_CONV4_RATE) if from_scratch else settings.backbone_learning_rate
-    # Statistics are always frozen here: they would pass between queries.
-    backbone = Backbone(pretrained or build_backbone(card.recipe), entry.stages, rate, frozen_statistics=True)
-    return FineTunedEpisodic(backbone, model, settings.adapt_backbone)
+def seeded(constructor: Any, problem: object, entry: Entry, metadata: CheckpointMetadata) -> Any:
+    """The model with the initial weights that its seed gives."""
+    torch.manual_seed(metadata.seed)
+    return constructor(problem, parse(entry.options, metadata.options, f"The options of '{metadata.model}'"))
+
+
+def trainable_backbone(metadata: CheckpointMetadata, entry: Entry, encoder: Encoder | None, **changes: Any) -> Backbone:
+    """Without a pretrained `encoder` the weights are random. `changes` replace settings of `end_to_end`."""
+    tuning, encoder = (metadata.end_to_end or {}) | changes, encoder or build_encoder(metadata.recipe)
+    return Backbone(encoder, entry.stages, tuning["backbone_learning_rate"], tuning["batch_norm"] == "frozen")
 
 
 def with_weights(network: N, weights: Arrays, path: Path) -> N:

@@ -4,27 +4,29 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.features.recipe import Recipe
+from pipeline.features.spec import FeatureSpec
 from pipeline.storage.arrays import Arrays, read_about, read_arrays, write_arrays
 from pipeline.storage.formats import Format
 
-CHECKPOINT = Format("checkpoint", 1, "Run `czsl-stage train`, or `dvc repro`, to make it again.")
+# Format 1 has no `arrays` in its spec, and timm's names for DINOv2's weights.
+CHECKPOINT = Format("checkpoint", 2, "Run `czsl-stage train`, or `dvc repro`, to make it again.")
 
 
 @dataclass(frozen=True)
-class Card:
-    """What a checkpoint is. `end_to_end` holds those settings if the weights include a backbone.
+class CheckpointMetadata:
+    """What a checkpoint holds besides its weights. The fields have the names that they are stored under.
 
-    An open-world model has a vocabulary and seen pairs; a few-shot one has a variant and shots. `labels` describes
-    the label vectors, if it read any. `merit` is its best validation figure, `chosen` holds the buffers that validation
-    set, and `search` the trials that its settings won.
+    `recipe` is the feature spec, `schedule` the training config and `merit` the best validation score. `end_to_end`
+    holds those settings if the weights include a backbone, and `labels` describes the label vectors if any were read.
+    An open-world model has states, objects and seen pairs, and a few-shot one a variant and shots. `chosen` holds what
+    was tuned after training, and `search` the trials that its settings won.
     """
 
     model: str
     seed: int
     options: dict[str, Any]
     schedule: dict[str, Any]
-    recipe: Recipe
+    recipe: FeatureSpec
     manifest: str
     end_to_end: dict[str, Any] | None = None
     states: list[str] = field(default_factory=list)
@@ -44,27 +46,21 @@ class Card:
         return asdict(self)
 
     @classmethod
-    def from_plain(cls, content: dict[str, Any]) -> "Card":
-        card = cls(**content)
-        return replace(card, recipe=Recipe(**content["recipe"]))
+    def from_plain(cls, content: dict[str, Any]) -> "CheckpointMetadata":
+        metadata = cls(**content)
+        return replace(metadata, recipe=FeatureSpec(**content["recipe"]))
 
 
-def best_settings(trials: list[dict[str, Any]]) -> dict[str, Any]:
-    """The settings that won a search. Among equals it is the first."""
-    finished = [trial for trial in trials if trial["merit"] is not None]
-    return max(finished, key=lambda trial: trial["merit"])["settings"] if finished else {}
+def write_checkpoint(path: Path, metadata: CheckpointMetadata, weights: Arrays) -> None:
+    write_arrays(path, CHECKPOINT, weights, metadata.as_plain())
 
 
-def write_checkpoint(path: Path, card: Card, weights: Arrays) -> None:
-    write_arrays(path, CHECKPOINT, weights, card.as_plain())
-
-
-def read_checkpoint(path: Path) -> tuple[Card, Arrays]:
+def read_checkpoint(path: Path) -> tuple[CheckpointMetadata, Arrays]:
     weights, about = read_arrays(path, CHECKPOINT)
     with CHECKPOINT.reading(path):
-        return Card.from_plain(about), weights
+        return CheckpointMetadata.from_plain(about), weights
 
 
-def read_card(path: Path) -> Card:
+def read_metadata(path: Path) -> CheckpointMetadata:
     with CHECKPOINT.reading(path):
-        return Card.from_plain(read_about(path, CHECKPOINT))
+        return CheckpointMetadata.from_plain(read_about(path, CHECKPOINT))

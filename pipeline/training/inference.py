@@ -7,10 +7,10 @@ from torch import Tensor
 from pipeline.datasets.manifest import Manifest
 from pipeline.errors import DivergedError
 from pipeline.evaluation.blend import PrimitiveScores
-from pipeline.evaluation.calibration import Crowds, logit_crowds
-from pipeline.evaluation.leaders import Leaders, dense_leaders, joined_leaders
-from pipeline.evaluation.scores import LeaderScores, ProductScores, SplitScores
+from pipeline.evaluation.calibration import SoftmaxMass, logit_mass
+from pipeline.evaluation.scores import ProductScores, SplitScores, TopPairScores
 from pipeline.evaluation.space import OPEN_WORLD, WORLDS, PairSpace
+from pipeline.evaluation.top_pairs import TopPairs, dense_top_pairs, joined_top_pairs
 from pipeline.models.base import Model, PairModel, ProductModel
 from pipeline.training.sources import Source, in_batches
 
@@ -19,7 +19,7 @@ PAIR_SCORES_AT_ONCE = 1 << 24
 
 @torch.no_grad()
 def score_split(model: Model, source: Source, manifest: Manifest, split: str, whole: bool = True) -> SplitScores:
-    """Unless `whole`, only what the open-world AUC needs."""
+    """Without `whole`, it leaves out the closed world and the softmax mass, which validation does not need."""
     model.eval()
     rows = manifest.indices(split)
     if isinstance(model, ProductModel):
@@ -31,15 +31,15 @@ def score_split(model: Model, source: Source, manifest: Manifest, split: str, wh
     assert isinstance(model, PairModel)
     spaces = {world: PairSpace.of(manifest, world, split) for world in (WORLDS if whole else [OPEN_WORLD])}
     batch_size = min(source.scoring_batch, max(1, PAIR_SCORES_AT_ONCE // spaces[OPEN_WORLD].size))
-    found: dict[str, list[Leaders]] = {world: [] for world in spaces}
-    crowds = []
+    batches: dict[str, list[TopPairs]] = {world: [] for world in spaces}
+    softmax_mass = []
     for features in source.inputs(in_batches(rows, batch_size)):
         scores = finite_array(model.pair_scores(features))
         for world, space in spaces.items():
-            found[world].append(dense_leaders([scores], space))
-        crowds += [logit_crowds(scores, spaces[OPEN_WORLD])] if whole else []
-    joined = Crowds(*map(np.concatenate, zip(*crowds, strict=True))) if crowds else None
-    return LeaderScores({world: joined_leaders(parts) for world, parts in found.items()}, joined)
+            batches[world].append(dense_top_pairs([scores], space))
+        softmax_mass += [logit_mass(scores, spaces[OPEN_WORLD])] if whole else []
+    joined = SoftmaxMass(*map(np.concatenate, zip(*softmax_mass, strict=True))) if softmax_mass else None
+    return TopPairScores({world: joined_top_pairs(parts) for world, parts in batches.items()}, joined)
 
 
 def joined_scores(*batches: PrimitiveScores[Tensor]) -> PrimitiveScores[np.ndarray]:

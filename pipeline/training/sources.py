@@ -78,4 +78,4 @@ def labelled(inputs: Tensor, manifest: Manifest, rows: np.ndarray, epoch: int = 
 
 def passes_over(source: Source, manifest: Manifest, rows: np.ndarray) -> Passes:
     batches = in_batches(rows, source.scoring_batch)
-    return lambda: (labelled(x, manifest, own) for own, x in zip(batches, source.inputs(batches), strict=True))
+    return lambda: (labelled(x, manifest, batch) for batch, x in zip(batches, source.inputs(batches), strict=True))

@@ -1,26 +1,33 @@
 """Where everything lives in a workspace."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.datasets.manifest import Manifest, read_manifest
+from pipeline.episodes.variants import Variant, variants
 from pipeline.errors import CzslError
-from pipeline.settings.params import ORIGIN, Params
-from pipeline.settings.registry import ALL, EPISODIC_MODELS, MODELS
+from pipeline.models.registry import ALL, EPISODIC_MODELS, MODELS, Entry, episodic_entry, model_entry
+from pipeline.settings.params import CACHED, ORIGIN, Params
+from stages.table import EPISODIC, STAGES, command_of
 from stages.workspace.params import read_params
 
-OPEN_WORLD, EPISODIC = "open-world", "episodic"
+SKIPPED_FILE = "skipped.json"
 
 
 class Run(NamedTuple):
-    """One model, trained once. The open-world task serves the closed world too."""
+    """One model, trained once. The open-world task serves the closed world too. Without a task, it is a dataset."""
 
     dataset: str
-    task: str
-    model: str
-    mode: str
-    seed: int
+    task: str = ""
+    model: str = ""
+    mode: str = CACHED
+    seed: int = 0
+
+    @property
+    def entry(self) -> Entry:
+        return episodic_entry(self.model) if self.task == EPISODIC else model_entry(self.model)
 
     @property
     def name(self) -> str:
@@ -28,7 +35,7 @@ class Run(NamedTuple):
 
     @property
     def flags(self) -> str:
-        return " ".join(f"--{key} {value}" for key, value in self._asdict().items())
+        return " ".join(f"--{key} {value}" for key, value in self._asdict().items() if self.task or key == "dataset")
 
 
 @dataclass(frozen=True)
@@ -54,21 +61,31 @@ class Workspace:
             Run(dataset, task, model, mode, seed) for model in models for mode in params.modes for seed in params.seeds
         ]
 
+    def variants(self, run: Run) -> list[Variant]:
+        return variants(episodic_entry(run.model), self.params.for_dataset(run.dataset).episodes.shots)
+
+    @property
+    def home(self) -> Path:
+        """A queued or temporary experiment runs in a copy under .dvc/tmp. It shares the original's data and scratch."""
+        return Path(str(self.root).partition("/.dvc/tmp/")[0])
+
     def resolve(self, path: str) -> Path:
-        """A path from params.yaml."""
-        return self.root / Path(path).expanduser()
+        """A path to data, from params.yaml."""
+        return Path(os.path.normpath(self.home / Path(path).expanduser()))
 
     @property
     def scratch(self) -> Path:
         """Work that outlives DVC's deleting of a stage's outputs. Removing it loses nothing but time."""
-        return self.root / ".scratch"
+        return self.home / ".scratch"
 
     @property
     def reports(self) -> Path:
         return self.root / "reports"
 
-    def fingerprint(self, name: str) -> Path:
-        return self.root / "data/checks" / f"{name}.json"
+    @property
+    def has_released_dvc_yaml(self) -> bool:
+        """Whether its dvc.yaml is the kind that czsl 0.1 wrote, which names code and watches data/checks."""
+        return (path := self.root / "dvc.yaml").is_file() and b"data/checks" in path.read_bytes()
 
     def raw(self, dataset: str) -> Path:
         return self.root / "data/raw" / dataset
@@ -79,11 +96,11 @@ class Workspace:
     def manifest(self, dataset: str) -> Manifest:
         """It is read again only if it has been written again."""
         path = self.manifest_path(dataset)
-        stamp = (path, path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
-        if stamp not in self._manifests:
+        version = (path, path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+        if version not in self._manifests:
             self._manifests.clear()
-            self._manifests[stamp] = read_manifest(path)
-        return self._manifests[stamp]
+            self._manifests[version] = read_manifest(path)
+        return self._manifests[version]
 
     def audit(self, dataset: str) -> Path:
         return self.root / "data/results" / dataset / "audit.json"
@@ -108,7 +125,24 @@ class Workspace:
 
     def results(self, run: Run, stage: str) -> Path:
         name = self._place(run, ".json") if run.task == EPISODIC else f"{run.name}.json"
-        return self.root / "data/results" / run.dataset / run.task / stage / name
+        return self.root / "data/results" / run.dataset / run.task / command_of(stage) / name
+
+    def outputs(self, stage: str, run: Run) -> list[Path]:
+        """The files that carry the stage's stamp. A stage that had nothing to do has left a note in their place."""
+        if (kind := STAGES[stage].folder) == "features":
+            return [self.features(run.dataset) if stage == "extract" else self.label_vectors(run.dataset)]
+        if kind == "results":
+            return [self.results(run, stage)]
+        folder, file = (
+            (self.models(run), self.weights_file) if kind == "models" else (self.scores(run), self.scores_file)
+        )
+        if (folder / SKIPPED_FILE).exists():
+            return [folder / SKIPPED_FILE]
+        return [file(run, variant.file_stem) for variant in self.variants(run)] if run.task == EPISODIC else [file(run)]
+
+    def stamp_file(self, stage: str, run: Run) -> Path:
+        folder = self.root / "data/stamps" / run.dataset
+        return folder / stage / self._place(run, ".json") if run.task else folder / f"{stage}.json"
 
     def findings(self, run: Run) -> Path:
         return self.results(run, "analyse").with_suffix(".safetensors")

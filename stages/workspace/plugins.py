@@ -3,29 +3,26 @@
 import importlib.util
 import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from pipeline.errors import CzslError, suggestion
+from pipeline.models.registry import EPISODIC_MODELS, MODELS, Entry, episodic_entry, model_entry
 from pipeline.settings.base import Settings
-from pipeline.settings.episodic import MetaSchedule
+from pipeline.settings.episodic import EpisodicConfig
 from pipeline.settings.params import ORIGIN
-from pipeline.settings.registry import EPISODIC_MODELS, MODELS, Entry, episodic_entry, model_entry
-from pipeline.settings.training import Schedule
-from pipeline.storage.digests import file_digest
-from stages.workspace.layout import EPISODIC, OPEN_WORLD, Workspace
-
-
-def plugin_digests(workspace: Workspace) -> list[str]:
-    return [file_digest(workspace.resolve(name)) for name in workspace.params.plugins]
+from pipeline.settings.training import TrainingConfig
+from stages.table import EPISODIC, OPEN_WORLD
+from stages.workspace.layout import Workspace
 
 
 def load_plugins(workspace: Workspace) -> None:
     for name in workspace.params.plugins:
-        path = workspace.resolve(name)
+        path = workspace.root / Path(name).expanduser()
         spec = importlib.util.spec_from_file_location(f"czsl_plugin_{path.stem}", path)
-        if not path.is_file() or spec is None or spec.loader is None:
+        if not path.is_file() or spec is None:
             raise CzslError(f"{ORIGIN}: plugins: {path} is not a Python file. Correct its path.")
         sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
+        exec(compile(path.read_bytes(), path, "exec"), vars(module))  # cached bytecode could miss a quick edit
 
 
 def check_models(workspace: Workspace) -> None:
@@ -33,27 +30,27 @@ def check_models(workspace: Workspace) -> None:
     for settings in (params, *map(params.for_dataset, params.overrides)):
         for key, names in (("models", workspace.model_names(OPEN_WORLD)), ("train.models", settings.train.models)):
             for name in names:
-                entry = _found(model_entry, name, key)
+                entry = _entry(model_entry, name, key)
                 for changes in (None, *settings.open_world_search(entry)):
                     settings.open_world(name, entry, changes)
         listed = workspace.model_names(EPISODIC)
         for key, names in (("episodic_models", listed), ("train_episodic.models", settings.train_episodic.models)):
             for name in names:
-                entry = _found(episodic_entry, name, key)
+                entry = _entry(episodic_entry, name, key)
                 for changes in (None, *settings.episodic_search(entry, True), *settings.episodic_search(entry, False)):
                     settings.episodic(name, entry, changes)
-        _check_search("train", settings.train.search, Schedule, MODELS.values())
-        _check_search("train_episodic", settings.train_episodic.search, MetaSchedule, EPISODIC_MODELS.values())
+        _check_search("train", settings.train.search, TrainingConfig, MODELS.values())
+        _check_search("train_episodic", settings.train_episodic.search, EpisodicConfig, EPISODIC_MODELS.values())
 
 
-def _found(find: Callable[[str], Entry], name: str, key: str) -> Entry:
+def _entry(find: Callable[[str], Entry], name: str, key: str) -> Entry:
     try:
         return find(name)
     except CzslError as error:
         raise CzslError(f"{ORIGIN}: {key}: {error}") from error
 
 
-def _check_search(section: str, keys: Iterable[str], schedule: type[Settings], entries: Iterable[Entry]) -> None:
-    known = {key for kind in (schedule, *(entry.options for entry in entries)) for key in kind.model_fields}
+def _check_search(section: str, keys: Iterable[str], config: type[Settings], entries: Iterable[Entry]) -> None:
+    known = {key for kind in (config, *(entry.options for entry in entries)) for key in kind.model_fields}
     for key in set(keys) - known:
         raise CzslError(f"{ORIGIN}: {section}.search: unknown key '{key}'. {suggestion(key, sorted(known))}")

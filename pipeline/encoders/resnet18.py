@@ -1,0 +1,54 @@
+"""ResNet18: He et al., "Deep Residual Learning for Image Recognition" (2016)."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+from torchvision.models import resnet18
+
+from pipeline.encoders.base import Normalise, StagedEncoder
+from pipeline.encoders.weights import is_safetensors
+from pipeline.errors import CzslError, some_of
+from pipeline.features.spec import FeatureSpec
+
+
+class ResNet18(StagedEncoder):
+    """Its parameters have torchvision's and timm's names."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        net = resnet18()
+        self.normalise = Normalise()
+        self.conv1, self.bn1, self.maxpool = net.conv1, net.bn1, net.maxpool
+        self.layer1, self.layer2, self.layer3, self.layer4 = net.layer1, net.layer2, net.layer3, net.layer4
+
+    def stages(self, pixels: Tensor) -> tuple[list[Tensor], None]:
+        maps = [self.maxpool(self.bn1(self.conv1(self.normalise(pixels))).relu())]
+        for stage in (self.layer1, self.layer2, self.layer3, self.layer4):
+            maps.append(stage(maps[-1]))
+        return maps, None
+
+
+def build(spec: FeatureSpec, weights: Path | None) -> ResNet18:
+    return ResNet18() if weights is None else load_resnet18(weights)
+
+
+def load_resnet18(path: Path) -> ResNet18:
+    """Read safetensors, or a torch file without running anything in it."""
+    remedy = "Point extract.weights at a ResNet18 in torchvision's or timm's layout, or set extract.backbone to match."
+    try:
+        tensors = load_file(path) if is_safetensors(path) else torch.load(path, map_location="cpu", weights_only=True)
+        tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("fc.")}
+    except Exception as error:  # the readers raise many kinds
+        raise CzslError(
+            f"{path} is cut, or holds more than plain tensors ({type(error).__name__}). Fetch the file again."
+        ) from error
+    backbone = ResNet18()
+    try:
+        missing, extra = backbone.load_state_dict(tensors, strict=False)
+    except RuntimeError as error:
+        raise CzslError(f"{path} is not a ResNet18: its layers have other shapes. {remedy}") from error
+    if wrong := [name for name in (*missing, *extra) if not name.endswith("num_batches_tracked")]:
+        raise CzslError(f"{path} is not a ResNet18: it differs in {some_of(wrong, 3)}. {remedy}")
+    return backbone.eval()

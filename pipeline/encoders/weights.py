@@ -1,0 +1,82 @@
+"""Find an encoder's pretrained weights. There is no fallback, since other weights would give other figures."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import CzslError, first_line
+from pipeline.storage.digests import file_digest
+
+TORCHVISION = "torchvision/IMAGENET1K_V1"
+TORCHVISION_URL = "https://download.pytorch.org/models/resnet18-f37072fd.pth"
+TORCHVISION_SHA256 = "f37072fd47e89c5e827621c5baffa7500819f7896bbacec160b1a16c560e07ec"
+FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+HUB_FILE, HUB_CONFIG = "model.safetensors", "config.json"
+
+
+@dataclass(frozen=True)
+class Weights:
+    name: str
+    path: Path
+    sha256: str
+
+
+def local_file(name: str, base: Path) -> Path | None:
+    """The file that `name` means, which need not exist, or None if it names something to download."""
+    path = base / Path(name).expanduser()
+    if path.is_dir():
+        return path / HUB_FILE
+    is_hub_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not name.endswith(FILE_SUFFIXES)
+    return None if is_hub_name and not path.exists() else path
+
+
+def find_weights(name: str, base: Path) -> Weights:
+    """`name` is a file or a folder (relative to `base`), a Hugging Face repository, or `TORCHVISION`."""
+    path = local_file(name, base)
+    if path is None:
+        path = download(name, HUB_FILE)
+    elif not path.is_file():
+        raise CzslError(
+            f"The weights file {path} does not exist. Put it there, or correct extract.backbone or extract.weights."
+        )
+    weights = Weights(name, path, file_digest(path))
+    if name == TORCHVISION and weights.sha256 != TORCHVISION_SHA256:
+        raise CzslError(f"{path} is not torchvision's ResNet18: its checksum differs. Delete it and run again.")
+    return weights
+
+
+def is_safetensors(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
+def download(name: str, file: str) -> Path:
+    try:
+        return _from_torchvision() if name == TORCHVISION else _from_hub(name, file)
+    except Exception as error:  # each HTTP client and hub version has errors of its own
+        address = TORCHVISION_URL if name == TORCHVISION else f"https://huggingface.co/{name}/resolve/main/{file}"
+        remedy = "extract.weights in params.yaml to that file's path"
+        if file == HUB_CONFIG:
+            remedy = f"extract.backbone in params.yaml to a folder that holds it and {HUB_FILE}"
+        raise CzslError(
+            f"The backbone '{name}' could not be downloaded: {first_line(error)}. Check the name and the "
+            f"network, or fetch {address} elsewhere and set {remedy}."
+        ) from error
+
+
+def _from_hub(repository: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(repository, file)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
+
+
+def _from_torchvision() -> Path:
+    import torch
+
+    path = Path(torch.hub.get_dir()) / "checkpoints" / TORCHVISION_URL.rsplit("/", 1)[1]
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.hub.download_url_to_file(TORCHVISION_URL, os.fspath(path), hash_prefix=TORCHVISION_SHA256)
+    return path

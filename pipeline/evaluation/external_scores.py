@@ -1,0 +1,164 @@
+"""Evaluate anyone's scores, given as arrays or as an .npz file."""
+
+import logging
+import math
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pipeline.errors import CzslError, first_line, suggestion
+from pipeline.evaluation.protocol import Evaluation, Metrics
+from pipeline.evaluation.space import PairSpace
+from pipeline.evaluation.top_pairs import dense_top_pairs, product_top_pairs
+
+log = logging.getLogger(__name__)
+
+ARRAYS = ("states", "objects", "train_pairs", "state_scores", "object_scores", "pair_scores", "candidate_pairs")
+BLOCK_SCORES = 1 << 22
+
+
+class Dense(NamedTuple):
+    """Pair scores of shape (images, states, objects), as blocks of whole images."""
+
+    shape: tuple[int, ...]
+    blocks: Iterable[np.ndarray]
+
+
+def evaluate(
+    states: ArrayLike,
+    objects: ArrayLike,
+    train_pairs: ArrayLike,
+    *,
+    state_scores: ArrayLike | None = None,
+    object_scores: ArrayLike | None = None,
+    pair_scores: ArrayLike | None = None,
+    candidate_pairs: ArrayLike | None = None,
+) -> Metrics:
+    """S, U, HM and AUC by the standard protocol, and `AUC-exact`, in percent; None where the images give none.
+
+    `states` and `objects`, (images,), are the true indices, and `train_pairs`, (pairs, 2), the seen (state, object).
+    Give `state_scores` (images, states) and `object_scores` (images, objects), whose product is a pair's score, or
+    `pair_scores` (images, states, objects). `candidate_pairs`, (pairs, 2), closes the world to them and the seen.
+    """
+    given = (states, objects, train_pairs, state_scores, object_scores, pair_scores, candidate_pairs)
+    arrays = {name: np.asarray(array) for name, array in zip(ARRAYS, given, strict=True) if array is not None}
+    dense = arrays.pop("pair_scores", None)
+    return _evaluate(arrays, None if dense is None else _in_blocks(dense))
+
+
+def evaluate_file(path: Path) -> Metrics:
+    """The same for an .npz file. `pair_scores` is streamed, so that it need not fit in memory."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+            for name in members.keys() - set(ARRAYS):
+                log.warning("%s: the array '%s' is not used. %s", path, name, suggestion(name, ARRAYS))
+            files = {name: archive.open(members[name]) for name in ARRAYS if name in members}
+            dense = _streamed(files.pop("pair_scores")) if "pair_scores" in files else None
+            arrays = {name: np.lib.format.read_array(file, allow_pickle=False) for name, file in files.items()}
+            return _evaluate(arrays, dense)
+    except CzslError as error:
+        raise CzslError(f"{path}: {error}") from error
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise CzslError(
+            f"{path} cannot be read as an .npz of plain numbers: {first_line(error)}. Save it again with numpy.savez."
+        ) from error
+
+
+def _evaluate(arrays: Mapping[str, np.ndarray], dense: Dense | None) -> Metrics:
+    for name in ARRAYS[:3]:
+        if name not in arrays:
+            raise CzslError(f"the array '{name}' is missing. Add it: docs/evaluation.md lists the arrays.")
+    images, states, objects = _shape(arrays, dense)
+    for name in ("states", "objects"):
+        if arrays[name].shape != (images,):
+            raise CzslError(f"'{name}' has shape {arrays[name].shape}. Give one label for each of {images} images.")
+    truth = _indices("states", arrays["states"], states) * objects + _indices("objects", arrays["objects"], objects)
+    seen = _pairs("train_pairs", arrays["train_pairs"], states, objects)
+    candidates = None
+    if "candidate_pairs" in arrays:
+        candidates = np.union1d(seen, _pairs("candidate_pairs", arrays["candidate_pairs"], states, objects))
+    space = PairSpace(states, objects, seen, candidates)
+    if dense is None:
+        state_scores, object_scores = (_real(name, arrays[name]) for name in ("state_scores", "object_scores"))
+        top_pairs = product_top_pairs(state_scores, object_scores, space)
+    else:
+        blocks = (_real("pair_scores", block).reshape(len(block), -1) for block in dense.blocks)
+        top_pairs = dense_top_pairs(blocks, space)
+    if outside := int((~space.is_candidate[truth]).sum()):
+        log.warning("%d images show a pair that is no candidate. They count as wrong.", outside)
+    if space.is_seen[truth].all():
+        log.warning("No image shows an unseen pair, so U, HM and AUC are undefined.")
+    elif not (top_pairs.unseen.pair == truth).any():
+        log.warning("No unseen-pair image can be right. The protocol then has one point, at +inf, where S is 0 too.")
+    return Evaluation(top_pairs, truth, space).metrics()
+
+
+def _shape(arrays: Mapping[str, np.ndarray], dense: Dense | None) -> tuple[int, ...]:
+    """(images, states, objects)."""
+    factors = [arrays[name].shape for name in ("state_scores", "object_scores") if name in arrays]
+    if len(factors) != (2 if dense is None else 0):
+        raise CzslError("give either 'state_scores' and 'object_scores', or 'pair_scores'.")
+    if dense is not None:
+        if len(dense.shape) != 3 or not all(dense.shape):
+            raise CzslError(f"'pair_scores' has shape {dense.shape}. Give it as images × states × objects.")
+        return dense.shape
+    if any(len(shape) != 2 or not all(shape) for shape in factors) or factors[0][0] != factors[1][0]:
+        raise CzslError(
+            f"'state_scores' and 'object_scores' have shapes {factors[0]} and {factors[1]}. "
+            "Give them as images × states and images × objects."
+        )
+    return (*factors[0], factors[1][1])
+
+
+def _indices(name: str, array: np.ndarray, count: int) -> np.ndarray:
+    if array.dtype.kind not in "iuf" or not ((array == np.round(array)) & (array >= 0) & (array < count)).all():
+        raise CzslError(f"'{name}' must hold whole numbers from 0 to {count - 1}: indices into the scores.")
+    return array.astype(np.int64)
+
+
+def _pairs(name: str, array: np.ndarray, states: int, objects: int) -> np.ndarray:
+    if array.ndim != 2 or array.shape[1] != 2 or not len(array):
+        raise CzslError(f"'{name}' has shape {array.shape}. Give one row of (state, object) for each pair.")
+    return np.unique(_indices(name, array[:, 0], states) * objects + _indices(name, array[:, 1], objects))
+
+
+def _real(name: str, scores: np.ndarray) -> np.ndarray:
+    if scores.dtype.kind not in "biuf" or not np.isfinite(scores).all():
+        raise CzslError(f"'{name}' must hold finite numbers. To rule pairs out, use 'candidate_pairs'.")
+    return scores
+
+
+def _block_rows(shape: tuple[int, ...]) -> int:
+    return max(1, BLOCK_SCORES // math.prod(shape[1:]))
+
+
+def _in_blocks(scores: np.ndarray) -> Dense:
+    def blocks() -> Iterator[np.ndarray]:
+        step = _block_rows(scores.shape)
+        for start in range(0, len(scores), step):
+            yield scores[start : start + step]
+
+    return Dense(scores.shape, blocks())
+
+
+def _streamed(file: IO[bytes]) -> Dense:
+    version = np.lib.format.read_magic(file)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(file)
+    if fortran_order or dtype.hasobject:  # no image lies in one piece; NumPy refuses the objects
+        file.seek(0)
+        return _in_blocks(np.lib.format.read_array(file, allow_pickle=False))
+
+    def blocks() -> Iterator[np.ndarray]:
+        step = _block_rows(shape)
+        for start in range(0, shape[0], step):
+            block_shape = (min(step, shape[0] - start), *shape[1:])
+            yield np.frombuffer(file.read(math.prod(block_shape) * dtype.itemsize), dtype).reshape(block_shape)
+
+    return Dense(shape, blocks())

@@ -1,0 +1,72 @@
+"""Images to features, as a stream: memory does not grow with the number of images."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from pipeline.datasets.images import AMPLE_SIDE, BadImageError, InMemory, centre_crop, decode, read_bytes
+from pipeline.devices import choose_device
+from pipeline.features.runtimes import cpu_network, torch_network
+from pipeline.features.spec import INT8, FeatureSpec
+from pipeline.parallel import batched, ordered_map, usable_cores
+
+# On a CPU, a batch whose activations stay in the processor's cache beats a large one.
+CPU_BATCH_PIXELS = 4 * 224 * 224
+ACCELERATOR_BATCH = 64
+MAX_THREADS = 32
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A batch: the images that could be read, with their hashes and features (images, width), and the failures."""
+
+    images: list[Path]
+    hashes: list[str]
+    features: np.ndarray
+    failures: list[tuple[Path, str]]
+
+
+class FeatureExtractor:
+    """On a CPU each core decodes and encodes its own small batches, so that neither waits for the other.
+
+    On an accelerator the cores decode ahead while it encodes.
+    """
+
+    def __init__(self, backbone: nn.Module, spec: FeatureSpec, device_name: str) -> None:
+        device = choose_device(str(device_name))
+        self._resize, self._crop = spec.resize, (crop := spec.crop)
+        self._least_side = spec.resize if spec.reduced_decoding else AMPLE_SIDE
+        self._on_cpu = device.type == "cpu" or spec.precision == INT8
+        self._batch_size = max(1, CPU_BATCH_PIXELS // crop**2) if self._on_cpu else ACCELERATOR_BATCH
+        if self._on_cpu:
+            self._network = cpu_network(backbone, crop, spec.precision)
+        else:
+            self._network = torch_network(backbone, device, spec.precision)
+
+    def encode(self, images: Iterable[Path | InMemory]) -> Iterator[Encoded]:
+        """Batches, in the order of `images`."""
+        batches, threads = batched(images, self._batch_size), min(usable_cores(), MAX_THREADS)
+        if self._on_cpu:
+            return ordered_map(lambda batch: self._run(*self._decode(batch)), batches, threads)
+        return (self._run(*decoded) for decoded in ordered_map(self._decode, batches, threads))
+
+    def _decode(self, images: list[Path | InMemory]) -> tuple[Encoded, list[np.ndarray]]:
+        batch, pixels = Encoded([], [], np.empty((0, 0), np.float32), []), []
+        for image in images:
+            path, content = (image, None) if isinstance(image, Path) else image
+            try:
+                content = read_bytes(path) if content is None else content
+                pixels.append(centre_crop(decode(content, self._least_side), self._resize, self._crop))
+            except BadImageError as error:
+                batch.failures.append((path, str(error)))
+            else:
+                batch.images.append(path)
+                batch.hashes.append(hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else "")
+        return batch, pixels
+
+    def _run(self, batch: Encoded, pixels: list[np.ndarray]) -> Encoded:
+        return Encoded(batch.images, batch.hashes, self._network(np.stack(pixels)), batch.failures) if pixels else batch

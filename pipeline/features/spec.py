@@ -1,0 +1,84 @@
+"""What decides a feature, and how a backbone's output is laid out. Nothing here imports torch."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import CzslError, suggestion
+from pipeline.storage.digests import value_digest
+
+LAST_STAGE = "features"
+# Five places along any backbone, from its first layer to its last.
+STAGES = ("stem", "stage1", "stage2", "stage3", LAST_STAGE)
+# Each stage is pooled by its mean, by its mean where the object is, and by its standard deviation.
+POOLINGS = ("", "focus/", "spread/")
+ARRAYS = tuple(pooling + stage for pooling in POOLINGS for stage in STAGES)
+RESNET18_WIDTHS = (64, 64, 128, 256, 512)
+FLOAT32, BFLOAT16, INT8 = "float32", "bfloat16", "int8"
+
+
+@dataclass(frozen=True)
+class FeatureSpec:
+    """Everything but the picture that decides a feature.
+
+    `backbone` is an encoder family's name, or a timm model's, and `config` is what else builds it, as JSON. The encoder
+    gives the named `arrays`. Their `widths` repeat if there are fewer, so one for each stage is enough.
+    """
+
+    backbone: str
+    weights: str
+    weights_sha256: str
+    resize: int
+    crop: int
+    precision: str = FLOAT32
+    reduced_decoding: bool = False
+    config: str = "{}"
+    widths: Sequence[int] = RESNET18_WIDTHS
+    arrays: Sequence[str] = ARRAYS
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "widths", tuple(map(int, self.widths)))
+        object.__setattr__(self, "arrays", tuple(self.arrays))
+
+    @classmethod
+    def conv4(cls, crop: int) -> "FeatureSpec":
+        return cls("conv4", "Conv-4 from scratch", "", round(crop * 8 / 7), crop, widths=(64,) * len(STAGES))
+
+    def for_fine_tuning(self) -> "FeatureSpec":
+        """The spec for fine-tuning: the same image size, in float32 and with full JPEG decoding."""
+        return replace(self, precision=FLOAT32, reduced_decoding=False)
+
+    @property
+    def title(self) -> str:
+        return f"{short_name(self.weights)}, fast" if self.reduced_decoding else short_name(self.weights)
+
+    @property
+    def transform(self) -> str:
+        decoding = "reduced JPEG decoding, " if self.reduced_decoding else ""
+        return f"{decoding}upright RGB, bilinear resize {self.resize}, centre crop {self.crop}, normalised"
+
+    @property
+    def digest(self) -> str:
+        """The same weights under another name give the same features."""
+        return value_digest(
+            self.arrays, self.backbone, self.config, self.weights_sha256, self.transform, self.precision
+        )
+
+    def widths_of(self, arrays: Sequence[str]) -> tuple[int, ...]:
+        widths = dict(zip(self.arrays, itertools.cycle(self.widths)))
+        for name in (name for name in arrays if name not in widths):
+            raise CzslError(f"A model reads '{name}', which {self.title} does not give. {suggestion(name, widths)}")
+        return tuple(widths[name] for name in arrays)
+
+    def columns(self, arrays: Sequence[str]) -> np.ndarray:
+        """Where the named arrays lie in the encoder's whole output."""
+        starts = dict(zip(self.arrays, np.cumsum([0, *self.widths_of(self.arrays)]), strict=False))
+        return np.concatenate([starts[x] + np.arange(n) for x, n in zip(arrays, self.widths_of(arrays), strict=True)])
+
+
+def short_name(name: str) -> str:
+    """Weights as tables and stamps name them: a hub's name or a relative path whole, and else the file's name."""
+    return Path(name).name if Path(name).is_absolute() else name

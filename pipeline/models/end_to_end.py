@@ -1,0 +1,114 @@
+"""Any model with a trainable backbone in front. It reads pixels where the model alone reads cached features."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from pipeline.devices import mixed_precision
+from pipeline.evaluation.blend import PrimitiveScores
+from pipeline.models.base import Batch, LabelEmbeddings, Losses, Model, PairModel, Passes, ProductModel, Step
+from pipeline.models.few_shot import Classifier, FewShotModel, GradientModel, Labelled, Parameters, Task
+
+
+class Backbone(nn.Module):
+    """An encoder in training. `arrays` names the outputs that the model reads."""
+
+    def __init__(
+        self, network: nn.Module, arrays: Sequence[str], learning_rate: float, frozen_statistics: bool
+    ) -> None:
+        super().__init__()
+        self.network = network.to(memory_format=torch.channels_last)
+        self._arrays, self._learning_rate, self._frozen_statistics = arrays, learning_rate, frozen_statistics
+
+    def parameter_group(self) -> dict[str, Any]:
+        return {"params": list(self.parameters()), "lr": self._learning_rate}
+
+    def through(self, passes: Passes) -> Passes:
+        return lambda: (batch._replace(features=self(batch.features)) for batch in passes())
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.network.train(mode and not self._frozen_statistics)
+        return self
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """(images, height, width, 3) to float32 (images, width). Scoring is all in float32, as `predict` is."""
+        if not self.training:
+            return self.network(pixels, self._arrays)
+        with mixed_precision(pixels.device):
+            return self.network(pixels, self._arrays)
+
+
+class EndToEnd(Model):
+    def __init__(self, backbone: Backbone, head: Any) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, head
+
+    def prepare(self, passes: Passes) -> None:
+        self.head.prepare(self.backbone.through(passes))
+
+    def steps(self) -> list[Step]:
+        return self.head.steps()
+
+    def losses(self, batch: Batch) -> Iterator[Losses]:
+        return self.head.losses(batch._replace(features=self.backbone(batch.features)))
+
+
+class EndToEndProduct(EndToEnd, ProductModel):
+    def primitives(self, features: Tensor) -> tuple[PrimitiveScores[Tensor], PrimitiveScores[Tensor]]:
+        return self.head.primitives(self.backbone(features))
+
+    def feasible_pairs(self) -> Tensor | None:
+        return self.head.feasible_pairs()
+
+
+class EndToEndPairs(EndToEnd, PairModel):
+    def pair_scores(self, features: Tensor) -> Tensor:
+        return self.head.pair_scores(self.backbone(features))
+
+
+def end_to_end(backbone: Backbone, head: Model) -> EndToEnd:
+    return (EndToEndProduct if isinstance(head, ProductModel) else EndToEndPairs)(backbone, head)
+
+
+class EndToEndFewShot(FewShotModel):
+    """The outer step trains the backbone, and adaptation changes the head alone."""
+
+    def __init__(self, backbone: Backbone, head: Any) -> None:
+        super().__init__()
+        self.backbone, self.head = backbone, head
+
+    def prepare(self, passes: Passes, labels: LabelEmbeddings) -> None:
+        self.head.prepare(self.backbone.through(passes), labels)
+
+    def adapt(self, support: Labelled, labels: LabelEmbeddings) -> Classifier:
+        classify = self.head.adapt(support._replace(features=self.backbone(support.features)), labels)
+        return lambda pixels: classify(self.backbone(pixels))
+
+    def loss(self, classify: Classifier, task: Task) -> Tensor:
+        return self.head.loss(classify, task)
+
+
+class AdaptedBackbone(GradientModel):
+    """The head's gradient steps adapt the backbone too."""
+
+    prepare, loss = EndToEndFewShot.prepare, EndToEndFewShot.loss
+
+    def __init__(self, backbone: Backbone, head: GradientModel) -> None:
+        super().__init__(head.problem)
+        self.backbone, self.head = backbone, head
+
+    def descend(self, loss: Callable[[Parameters], Tensor], start: Parameters) -> Parameters:
+        return self.head.descend(loss, start)
+
+    def starting_point(self, support: Tensor, labels: LabelEmbeddings) -> Parameters:
+        start = {f"head.{name}": x for name, x in self.head.starting_point(self.backbone(support), labels).items()}
+        return start | dict(self.backbone.named_parameters("backbone"))
+
+    def forward(self, pixels: Tensor, labels: LabelEmbeddings) -> Tensor:
+        return self.head(self.backbone(pixels), labels)
+
+    def support_loss(self, support: Labelled, labels: LabelEmbeddings) -> Tensor:
+        return self.head.support_loss(support._replace(features=self.backbone(support.features)), labels)

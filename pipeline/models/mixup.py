@@ -1,0 +1,33 @@
+"""Compositional Mixup."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+
+class Mix(NamedTuple):
+    """Query i becomes λ_i of itself and 1 − λ_i of its partner. (queries,) each."""
+
+    partners: Tensor
+    weights: Tensor
+
+    @classmethod
+    def draw(cls, count: int, alpha: float, device: torch.device) -> "Mix":
+        weights = torch.distributions.Beta(alpha, alpha).sample([count])
+        return cls(torch.randperm(count).to(device), weights.to(device))
+
+    def apply(self, values: Tensor) -> Tensor:
+        """x̃ = λ x_i + (1 − λ) x_j, for features, images or distributions. (queries, ...)."""
+        weights = self.weights.view(-1, *[1] * (values.ndim - 1))
+        return weights * values + (1 - weights) * values[self.partners]
+
+    def labels(self, pairs: Tensor, states: int, objects: int) -> Tensor:
+        """c̃ = λ² c_i + λ(1 − λ)(c_ij + c_ji) + (1 − λ)² c_j: the outer product of the mixed primitives.
+
+        From pairs, (queries,), to distributions, (queries, states × objects).
+        """
+        mixed_states = self.apply(one_hot(pairs // objects, states))
+        mixed_objects = self.apply(one_hot(pairs % objects, objects))
+        return (mixed_states[:, :, None] * mixed_objects[:, None, :]).flatten(1)

@@ -1,0 +1,118 @@
+"""The meta-training loop, for every few-shot model."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.optim import Adam, Optimizer
+
+from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
+from pipeline.episodes.metrics import Estimate, episode_outcome, summarise
+from pipeline.episodes.sampler import Episode, EpisodeSampler
+from pipeline.models.base import LabelEmbeddings
+from pipeline.models.end_to_end import AdaptedBackbone, EndToEndFewShot
+from pipeline.models.few_shot import FewShotModel, Labelled, Task
+from pipeline.progress import progress_bar
+from pipeline.settings.episodic import EpisodeSettings, EpisodicConfig
+from pipeline.storage.digests import derived_seed
+from pipeline.training.inference import finite_array
+from pipeline.training.sources import Source
+from pipeline.training.state import Record, TrainingState, parameters_of, require_finite, set_decayed_rates
+
+
+@dataclass(frozen=True)
+class EpisodicData:
+    """A dataset ready for episodes. `labels` holds the vectors of all its states and objects."""
+
+    source: Source
+    labels: LabelEmbeddings
+    samplers: dict[str, EpisodeSampler]
+    settings: EpisodeSettings
+
+    def fixed_episodes(self, split: str, shots: int) -> Iterable[Episode]:
+        """The val or test episodes, which are the same for every model and every seed."""
+        count = self.settings.test_episodes if split == "test" else self.settings.val_episodes
+        return (self.samplers[split].episode(shots, self.settings.seed, index) for index in range(count))
+
+    def load(self, episode: Episode, augment: int | None = None) -> Task:
+        support, queries = self.source.inputs([episode.support_rows, episode.query_rows], augment)
+        indices = (episode.support_labels, episode.query_labels, episode.states, episode.objects)
+        support_pairs, query_pairs, states, objects = (torch.from_numpy(x).to(self.source.device) for x in indices)
+        sets = ((support, support_pairs), (queries, query_pairs))
+        labelled = [Labelled(images, pairs, torch.ones_like(pairs, dtype=torch.float32)) for images, pairs in sets]
+        return Task(labelled[0], labelled[1], LabelEmbeddings(self.labels.states[states], self.labels.objects[objects]))
+
+
+def meta_train(
+    model: FewShotModel,
+    data: EpisodicData,
+    shots: int,
+    config: EpisodicConfig,
+    seed: int,
+    resume: Path | None = None,
+    group: ProcessGroup = SINGLE_PROCESS,
+) -> TrainingState:
+    """Leave the model at the point with the best validation HM. Each update takes an episode from each process.
+
+    An episode's random draws and learning rate follow from its number alone, so validating changes no update.
+    """
+    optimiser, every = make_optimiser(model, config), config.validate_every
+    state = TrainingState(model, [optimiser], resume, group)
+    starts = range(len(state.history) * every, config.episodes, every)
+    with progress_bar("train", config.episodes, "episode", min(starts.start, config.episodes)) as bar:
+        for start in starts:
+            stop, losses = min(start + every, config.episodes), []
+            model.train()
+            for first in range(start + -start % group.size, stop, group.size):
+                torch.manual_seed(draws := derived_seed(seed, "draws", number := first + group.rank))
+                set_decayed_rates([optimiser], first / config.episodes if config.cosine_decay else 0)
+                task = data.load(data.samplers["train"].episode(shots, seed, number), augment=draws)
+                losses.append(train_episode(model, optimiser, task, config, group))
+                remedy = "Lower train_episodic.inner_step or train_episodic.learning_rate in params.yaml."
+                require_finite({"query": losses[-1]}, f"episode {first + 1}", remedy)
+                bar.update(min(group.size, config.episodes - first))
+            metrics = validation_metrics(model, data, shots)
+            record: Record = {"episode": stop, "loss/query": float(np.mean(losses)) if losses else None}
+            record |= {f"val/{name}": metrics[name].value for name in ("UA", "SA", "HM")}
+            state.finish_round(record, metrics["HM"].value)
+            bar.set_postfix_str(f"val {metrics['HM'].value:.2f}", refresh=False)
+    state.restore_best()
+    return state
+
+
+def make_optimiser(model: FewShotModel, config: EpisodicConfig) -> Optimizer:
+    groups = [{"params": list(model.parameters())}]
+    if isinstance(model, EndToEndFewShot | AdaptedBackbone):
+        groups = [{"params": list(model.head.parameters())}, model.backbone.parameter_group()]
+    return Adam(groups, config.learning_rate, weight_decay=config.weight_decay, fused=True)
+
+
+def train_episode(
+    model: FewShotModel, optimiser: Optimizer, task: Task, config: EpisodicConfig, group: ProcessGroup = SINGLE_PROCESS
+) -> float:
+    loss = model.loss(model.adapt(task.support, task.labels), task) / group.size
+    loss.backward()
+    group.sum_gradients(parameters_of(optimiser))
+    if config.max_gradient_norm:
+        torch.nn.utils.clip_grad_norm_(parameters_of(optimiser), config.max_gradient_norm)
+    optimiser.step()
+    optimiser.zero_grad()
+    return group.sum(loss.detach()).item()
+
+
+def validation_metrics(model: FewShotModel, data: EpisodicData, shots: int) -> dict[str, Estimate]:
+    return summarise(run_episodes(model, data, data.fixed_episodes("val", shots)))
+
+
+@torch.no_grad()
+def run_episodes(model: FewShotModel, data: EpisodicData, episodes: Iterable[Episode]) -> np.ndarray:
+    """Adapt to each support set and tag its queries. (episodes, `OUTCOMES`)."""
+    model.eval()
+    outcomes = []
+    for episode in episodes:
+        support, queries, labels = data.load(episode)
+        logits = finite_array(model.adapt(support, labels)(queries.features))
+        outcomes.append(episode_outcome(episode, logits.argmax(1)))
+    return np.stack(outcomes)

@@ -1,0 +1,114 @@
+"""Train an open-world model, on the cache or end to end."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from pipeline.datasets.manifest import Manifest
+from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
+from pipeline.encoders.base import Encoder
+from pipeline.errors import CzslError
+from pipeline.evaluation.scores import EVALUATED_SPLITS, SplitScores
+from pipeline.models.base import LabelEmbeddings, Model, PairModel, Problem, ProductModel
+from pipeline.models.end_to_end import end_to_end
+from pipeline.models.registry import model_entry
+from pipeline.settings.params import CACHED
+from pipeline.settings.training import TrainingConfig
+from pipeline.training.building import TrainedModel, seeded, trainable_backbone, with_weights
+from pipeline.training.checkpoint import CheckpointMetadata, read_checkpoint
+from pipeline.training.dataset import Dataset
+from pipeline.training.inference import score_split
+from pipeline.training.loop import fit
+from pipeline.training.search import Changes
+from pipeline.training.sources import passes_over
+from pipeline.training.tuning import set_choices, tune_on_validation
+
+
+@dataclass(frozen=True)
+class TrainedOpenWorld(TrainedModel):
+    @classmethod
+    def load(cls, path: Path) -> "TrainedOpenWorld":
+        metadata, weights = read_checkpoint(path)
+        return cls(metadata, with_weights(build_model(metadata), weights, path))
+
+    def score(self, data: Dataset) -> dict[str, SplitScores]:
+        """On val and on test."""
+        source = data.source(model_entry(self.metadata.model), self.metadata)
+        return {x: score_split(self.model.to(source.device), source, data.manifest, x) for x in EVALUATED_SPLITS}
+
+
+def train_open_world(
+    data: Dataset,
+    model: str,
+    mode: str = CACHED,
+    seed: int = 0,
+    changes: Changes | None = None,
+    warm_start: TrainedModel | None = None,
+    resume: Path | None = None,
+    group: ProcessGroup = SINGLE_PROCESS,
+) -> TrainedOpenWorld:
+    """Train on the train split, keep the best epoch on validation, and tune there what the model leaves to it.
+
+    `changes` replace some of the model's params. End to end, `warm_start` is the same model trained on the cache.
+    Unfinished work is kept at `resume`.
+    """
+    entry, manifest, tuning = model_entry(model), data.manifest, data.params.end_to_end
+    config, options = data.params.open_world(model, entry, changes)
+    metadata = CheckpointMetadata(model, seed, options.model_dump(), config.model_dump(), data.spec, manifest.digest)
+    if mode != CACHED:
+        steps, spec = metadata.schedule | tuning.model_dump(include={"epochs", "batch_size"}), data.spec
+        metadata = replace(metadata, schedule=steps, recipe=spec.for_fine_tuning(), end_to_end=tuning.model_dump())
+    return _train(data, replace(metadata, labels=data.describe_labels(entry)), warm_start, resume, group)
+
+
+def refit(
+    data: Dataset, metadata: CheckpointMetadata, warm_start: TrainedModel | None = None, resume: Path | None = None
+) -> TrainedOpenWorld:
+    """Train that model again on every labelled image, for the epochs and with the choices that validation gave it."""
+    rows = [row._replace(split="train") for row in data.manifest.rows]
+    data = replace(data, manifest=Manifest(rows, data.manifest.folder, data.manifest.imageless))
+    config = metadata.schedule | {"epochs": metadata.best_round}
+    return _train(
+        data, replace(metadata, schedule=config, manifest=data.manifest.digest, search=[]), warm_start, resume
+    )
+
+
+def _train(
+    data: Dataset,
+    metadata: CheckpointMetadata,
+    warm_start: TrainedModel | None,
+    resume: Path | None,
+    group: ProcessGroup = SINGLE_PROCESS,
+) -> TrainedOpenWorld:
+    entry, manifest = model_entry(metadata.model), data.manifest
+    seen = manifest.pairs_of("train").tolist()
+    metadata = replace(metadata, states=manifest.states, objects=manifest.objects, seen_pairs=seen)
+    source, encoder = data.source(entry, metadata), data.encoder(metadata.recipe) if metadata.end_to_end else None
+    model = build_model(metadata, encoder, data.labels(entry) if entry.label_vectors else None).to(source.device).eval()
+    with torch.no_grad():
+        if warm_start:  # `prepare` may set more than the weights hold
+            model.get_submodule("head").prepare(passes_over(data.source(entry), manifest, manifest.indices("train")))  # type: ignore[operator]
+            model.get_submodule("head").load_state_dict(warm_start.model.state_dict())
+        else:
+            model.prepare(passes_over(source, manifest, manifest.indices("train")))
+    state = fit(model, source, manifest, TrainingConfig(**metadata.schedule), metadata.seed, resume, group)
+    metadata = replace(metadata, history=state.history, best_round=state.best_round)
+    if len(manifest.indices("val")):
+        metadata = replace(metadata, merit=max(state.scores), chosen=tune_on_validation(model, source, manifest))
+    set_choices(model, metadata.chosen)
+    return TrainedOpenWorld(metadata, model.eval())
+
+
+def build_model(
+    metadata: CheckpointMetadata, pretrained: Encoder | None = None, labels: LabelEmbeddings | None = None
+) -> Model:
+    """`pretrained` starts the backbone of an end-to-end model. Stored weights need neither it nor `labels`."""
+    entry, names = model_entry(metadata.model), (metadata.states, metadata.objects)
+    widths, seen = metadata.recipe.widths_of(entry.stages), torch.tensor(metadata.seen_pairs)
+    if labels is None and metadata.labels:
+        labels = LabelEmbeddings(*(torch.zeros(len(kind), metadata.labels["width"]) for kind in names))
+    problem = Problem(len(names[0]), len(names[1]), sum(widths), seen, labels, widths, *names)
+    if not isinstance(model := seeded(entry.load(), problem, entry, metadata), ProductModel | PairModel):
+        raise CzslError(f"The model '{metadata.model}' must be a subclass of ProductModel, PairModel or FewShotModel.")
+    return end_to_end(trainable_backbone(metadata, entry, pretrained), model) if metadata.end_to_end else model

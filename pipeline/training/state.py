@@ -1,0 +1,114 @@
+"""A training run's state: its curves, its best weights so far, and what it needs to resume."""
+
+import logging
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
+from pipeline.errors import CzslError, DivergedError
+from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
+from pipeline.storage.formats import Format
+
+log = logging.getLogger(__name__)
+
+RESUME = Format("training state", 1, "Training starts again from the beginning.")
+SAVE_SECONDS = 20.0
+
+Record = dict[str, float | None]
+
+
+class TrainingState:
+    """A run is a sequence of rounds (epochs, or stretches of episodes), each ending in a validation.
+
+    Each round seeds its own generators and data order from the run's seed and its number. So weights and optimisers
+    are all that must be stored for a resumed run to end where an unbroken one does.
+    """
+
+    def __init__(
+        self,
+        network: nn.Module,
+        optimisers: Sequence[Optimizer],
+        path: Path | None,
+        group: ProcessGroup = SINGLE_PROCESS,
+    ) -> None:
+        self._network, self._optimisers, self._path, self._team = network, optimisers, path, group
+        self._best_weights: dict[str, Tensor] = {}
+        self._saved_at = time.monotonic()
+        self.history: list[Record] = []
+        self.scores: list[float] = []
+        if path is not None and path.exists():
+            self._resume(path)
+
+    @property
+    def best_round(self) -> int:
+        """The first round with the best validation score, counted from one."""
+        return self.scores.index(max(self.scores)) + 1 if self.scores else 0
+
+    def finish_round(self, record: Record, score: float) -> None:
+        record, score = self._team.broadcast((record, score))  # so that all stop and choose alike
+        self.history.append(record)
+        self.scores.append(score)
+        if self.best_round == len(self.scores):
+            self._best_weights = {name: x.detach().cpu().clone() for name, x in self._network.state_dict().items()}
+        if self._path is not None and self._team.is_main and time.monotonic() - self._saved_at >= SAVE_SECONDS:
+            self._save(self._path)
+            self._saved_at = time.monotonic()
+
+    def restore_best(self) -> None:
+        self._network.load_state_dict(self._best_weights)
+
+    def _save(self, path: Path) -> None:
+        arrays = as_arrays(self._network.state_dict(), "now/") | as_arrays(self._best_weights, "best/")
+        for number, optimiser in enumerate(self._optimisers):
+            for parameter, state in optimiser.state_dict()["state"].items():
+                arrays |= as_arrays(state, f"optimiser{number}/{parameter}/")
+        write_arrays(path, RESUME, arrays, {"history": self.history, "scores": self.scores})
+
+    def _resume(self, path: Path) -> None:
+        try:
+            arrays, about = read_arrays(path, RESUME)
+        except CzslError as error:
+            log.warning("%s", error)
+            return
+        self.history, self.scores = about["history"], about["scores"]
+        self._network.load_state_dict(as_tensors(arrays, "now/"))
+        self._best_weights = as_tensors(arrays, "best/")
+        for number, optimiser in enumerate(self._optimisers):
+            parameters, state = parameters_of(optimiser), dict[int, dict[str, Tensor]]()
+            for key, tensor in as_tensors(arrays, f"optimiser{number}/").items():
+                parameter, name = key.split("/")
+                # Fused Adam walks a parameter and its moments in memory order, so their layouts must agree.
+                weight = parameters[int(parameter)]
+                laid_out = torch.empty_like(weight).copy_(tensor) if tensor.ndim == weight.ndim > 1 else tensor
+                state.setdefault(int(parameter), {})[name] = laid_out
+            optimiser.load_state_dict({"state": state, "param_groups": optimiser.state_dict()["param_groups"]})
+        log.info("Resuming after round %d.", len(self.history))
+
+
+def as_arrays(tensors: dict[str, Tensor], prefix: str = "") -> Arrays:
+    return {prefix + name: tensor.detach().cpu().contiguous().numpy() for name, tensor in tensors.items()}
+
+
+def as_tensors(arrays: Arrays, prefix: str = "") -> dict[str, Tensor]:
+    return {name: torch.tensor(array) for name, array in under(arrays, prefix).items()}
+
+
+def parameters_of(optimiser: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimiser.param_groups for parameter in group["params"]]
+
+
+def set_decayed_rates(optimisers: Sequence[Optimizer], done: float) -> None:
+    """Cosine decay, at that share of the run."""
+    for group in (group for optimiser in optimisers for group in optimiser.param_groups):
+        group["lr"] = group.setdefault("initial_lr", group["lr"]) * (1 + math.cos(math.pi * done)) / 2
+
+
+def require_finite(losses: dict[str, float], where: str, remedy: str) -> None:
+    if broken := [f"'{name}' is {value}" for name, value in losses.items() if not math.isfinite(value)]:
+        raise DivergedError(f"Training stopped at {where}: the loss {broken[0]}, which is not finite. {remedy}")

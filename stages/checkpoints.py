@@ -1,0 +1,43 @@
+"""The trainings behind a run, for either task: its search, its warm start and its own. Each is done once."""
+
+from pathlib import Path
+from typing import Any
+
+from pipeline.distributed import SINGLE_PROCESS
+from pipeline.episodes.variants import Variant
+from pipeline.models.registry import episodic_entry
+from pipeline.settings.params import CACHED
+from pipeline.training.checkpoint import CHECKPOINT, read_metadata
+from pipeline.training.search import SEARCH_SEED, Changes, search
+from stages.launch import launch, shared_between_commands
+from stages.table import function_at, stage_name
+from stages.workspace.layout import Run, Workspace
+from stages.workspace.scratch import made_once
+from stages.workspace.stamps import stamp_of
+
+
+def trials_of(workspace: Workspace, run: Run, variant: Variant | None = None) -> list[dict[str, Any]]:
+    """The run's search. A few-shot model searches once, at the largest K."""
+    settings, trial = workspace.params.for_dataset(run.dataset), run._replace(mode=CACHED, seed=SEARCH_SEED)
+    if variant is None:
+        candidates = settings.open_world_search(run.entry)
+    else:
+        candidates = settings.episodic_search(episodic_entry(run.model), variant.meta_learned)
+        variant = variant._replace(shots=max(settings.episodes.shots), scored=True)
+    return search(run.model, candidates, lambda x: read_metadata(checkpoint_of(workspace, trial, x, variant)).merit)
+
+
+def checkpoint_of(workspace: Workspace, run: Run, changes: Changes, variant: Variant | None = None) -> Path:
+    """`changes` are settings that the search tries or chose."""
+    tuning, job = workspace.params.for_dataset(run.dataset).end_to_end, "train_episodic:job" if variant else "train:job"
+
+    def make(result: Path) -> None:
+        if run.mode == CACHED:
+            return function_at(job)(workspace, SINGLE_PROCESS, run, variant, changes, None, str(result))
+        warm = tuning.warm_start and not (variant and tuning.from_scratch)
+        start = str(checkpoint_of(workspace, run._replace(mode=CACHED), changes, variant)) if warm else None
+        return launch(workspace, job, run, variant, changes, start, str(result))
+
+    stamp, part = stamp_of(workspace, stage_name("train", run.task), run), variant and variant._replace(scored=False)
+    lock = run.mode == CACHED or not shared_between_commands(workspace)
+    return made_once(workspace, CHECKPOINT, stamp, make, [changes, part], lock)

@@ -1,0 +1,15 @@
+"""A workspace's dataset, as the library's training and scoring take it. Importing this imports torch."""
+
+from functools import cache, partial
+
+from pipeline.devices import tune_for_training
+from pipeline.training.dataset import Dataset
+from stages.embed import label_vectors
+from stages.workspace.layout import Workspace
+
+
+def open_dataset(workspace: Workspace, name: str) -> Dataset:
+    tune_for_training()
+    params, vectors = workspace.params, cache(partial(label_vectors, workspace, name))
+    places = (workspace.home, workspace.scratch, params.device, params.memory_gb)
+    return Dataset(workspace.manifest(name), workspace.features(name), params.for_dataset(name), vectors, *places)
