@@ -2,18 +2,35 @@
 
 import itertools
 import time
+from pathlib import Path
 
 import click
-from episodes import made_up_data
+import numpy as np
+import torch
 from measuring import peak_megabytes
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from pipeline.datasets.manifest import Manifest, Row
+from pipeline.episodes.sampler import EpisodeSampler
+from pipeline.models.base import LabelEmbeddings
 from pipeline.models.few_shot import EpisodicProblem
 from pipeline.models.metacgl import MetaCgl
-from pipeline.settings.episodic import MetaCglOptions, EpisodicConfig
-from pipeline.training.episodic_loop import meta_train
+from pipeline.models.options import MetaCglOptions
+from pipeline.settings.episodic import EpisodeSettings, EpisodicConfig
+from pipeline.training.episodic_loop import EpisodicData, meta_train
+from pipeline.training.sources import CachedSource
 
 ALLOWED_GROWTH = 1.05
+
+
+def made_up_data() -> EpisodicData:
+    generator, settings = np.random.default_rng(0), EpisodeSettings(val_episodes=10)
+    pairs = np.argwhere(generator.random((18, 36)) < 0.3)
+    rows = [Row("", f"{state}", f"{name}", "", "train") for state, name in pairs for _ in range(30)]
+    sampler = EpisodeSampler(Manifest(rows, Path()), "train", settings)
+    source = CachedSource(generator.random((len(rows), 512), np.float32), torch.device("cpu"))
+    labels = LabelEmbeddings(*(torch.randn(count, 384) / 384**0.5 for count in (18, 36)))
+    return EpisodicData(source, labels, {"train": sampler, "val": sampler}, settings)
 
 
 @click.command(help=__doc__)

@@ -8,8 +8,8 @@ from measuring import Comparison, Timed, alone, timed
 
 import czsl
 from pipeline.evaluation.blend import PAPER_BLEND, PrimitiveScores, revised_probability
-from pipeline.evaluation.scores import EVALUATED_SPLITS, ProductScores
 from pipeline.evaluation.evaluator import Evaluator
+from pipeline.evaluation.scores import EVALUATED_SPLITS, ProductScores
 from pipeline.settings.params import GridSettings
 
 STANDARD = ("S", "U", "HM", "AUC")

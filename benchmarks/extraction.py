@@ -4,7 +4,6 @@ import io
 import itertools
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -50,28 +49,18 @@ def our_way(paths: list[Path], fast: bool) -> Timed:
     import torch
 
     from pipeline.datasets.manifest import Manifest, Row
-    from pipeline.encoders.registry import build_backbone
+    from pipeline.encoders.loading import build_encoder, feature_spec
     from pipeline.features.cache import open_cache
-    from pipeline.features.extractor import FeatureExtractor
     from pipeline.features.extraction import extract_features
-    from pipeline.features.spec import FeatureSpec
-    from pipeline.features.runtimes import fastest_precision
-    from pipeline.encoders.weights import find_weights
+    from pipeline.features.store import FeatureStore
     from pipeline.storage.digests import file_digest
 
-    settings, cpu = ExtractSettings(fast=fast), torch.device("cpu")
-    weights = find_weights(settings.backbone, Path())
-    spec = FeatureSpec("resnet18", weights.name, weights.sha256, *settings.sides)
-    spec = replace(spec, precision=fastest_precision("resnet18", cpu), reduced_decoding=True) if fast else spec
+    spec = feature_spec(ExtractSettings(fast=fast), Path(), "cpu")
     manifest = Manifest([Row(str(path.absolute()), "", "", sha256=file_digest(path)) for path in paths], Path())
-    flop = flop_of(lambda: build_backbone(spec)(torch.zeros(1, spec.crop, spec.crop, 3)))
+    flop = flop_of(lambda: build_encoder(spec)(torch.zeros(1, spec.crop, spec.crop, 3)))
     with tempfile.TemporaryDirectory() as folder:
-        cache = Path(folder) / "benchmark.h5"
-
-        def make_encoder() -> FeatureExtractor:
-            return FeatureExtractor(build_backbone(spec, weights.path), spec, cpu)
-
-        timing = timed(lambda: extract_features(manifest, spec, make_encoder, Path(folder), cache), len(paths), flop)
+        cache, store = Path(folder) / "benchmark.h5", FeatureStore(Path(folder))
+        timing = timed(lambda: extract_features(manifest, spec, store, cache, Path(), "cpu"), len(paths), flop)
         return timing._replace(answer=open_cache(cache, manifest).read())
 
 

@@ -1,7 +1,6 @@
 """What the benchmarks share."""
 
 import contextlib
-import math
 import multiprocessing
 import resource
 import statistics
@@ -83,14 +82,9 @@ def timed(work: Callable[[], Any], units: float = 1, flop: float | None = None) 
 
 def flop_of(work: Callable[[], Any]) -> float:
     """What its matrix products and convolutions need."""
-    import torch
     from torch.utils.flop_counter import FlopCounterMode
 
-    def in_place(_: Any, first: list[int], second: list[int], **__: Any) -> int:
-        return 2 * math.prod(first) * second[-1]
-
-    uncounted = {torch.ops.aten.addmm_: in_place, torch.ops.aten.baddbmm_: in_place}
-    with FlopCounterMode(display=False, custom_mapping=uncounted) as counter:
+    with FlopCounterMode(display=False) as counter:
         work()
     return counter.get_total_flops()
 

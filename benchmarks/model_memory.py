@@ -9,8 +9,8 @@ import click
 from made_up import CGQA, features_of, manifest_of
 from measuring import Timed, alone, timed
 
-from pipeline.settings.params import Params
 from pipeline.models.registry import MODELS
+from pipeline.settings.params import Params
 
 LIMIT_MEGABYTES = 4000
 KEPT_IMAGES = {"train": 512, "val": 128, "test": 0}
@@ -21,7 +21,7 @@ def train_and_score(name: str) -> Timed:
 
     from pipeline.devices import tune_for_training
     from pipeline.features.spec import FeatureSpec
-    from pipeline.models.base import Problem, LabelEmbeddings
+    from pipeline.models.base import LabelEmbeddings, Problem
     from pipeline.training.inference import score_split
     from pipeline.training.loop import make_optimisers, train_epoch
     from pipeline.training.sources import CachedSource, passes_over

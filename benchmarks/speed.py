@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from measuring import alone, matrix_product
 
-JOBS = ("extraction", "evaluation", "training", "episodes", "gamma_change")
+JOBS = ("extraction", "evaluation", "training", "gamma_change")
 EXISTING = click.Path(exists=True, path_type=Path)
 
 

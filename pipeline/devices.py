@@ -1,12 +1,15 @@
 """Choose where tensors live."""
 
+import contextlib
 import os
+from pathlib import Path
 
 import torch
 
 from pipeline.distributed import under_torchrun
 from pipeline.errors import CzslError
-from pipeline.memory import keep_freed_memory, memory_bytes
+
+CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def choose_device(name: str) -> torch.device:
@@ -25,6 +28,15 @@ def choose_device(name: str) -> torch.device:
     return device
 
 
+def memory_bytes() -> int:
+    """The machine's, or its container's if that is less."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for path in CGROUP_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
 def room_on(device: torch.device) -> int:
     """How many bytes of features to hold at once: half the memory, and half of what a GPU has free."""
     return min([memory_bytes(), *(torch.cuda.mem_get_info(device)[:1] if device.type == "cuda" else ())]) // 2
@@ -34,7 +46,6 @@ def tune_for_training() -> None:
     """It holds for the whole process, so stages call it and the library does not."""
     # Weight decay drives idle weights towards zero, and CPUs compute with such numbers many times slower.
     torch.set_flush_denormal(True)
-    keep_freed_memory()
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:

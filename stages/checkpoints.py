@@ -1,16 +1,17 @@
 """The trainings behind a run, for either task: its search, its warm start and its own. Each is done once."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeline.distributed import SINGLE_PROCESS
+from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.episodes.variants import Variant
 from pipeline.models.registry import episodic_entry
 from pipeline.settings.params import CACHED
 from pipeline.training.checkpoint import CHECKPOINT, read_metadata
 from pipeline.training.search import SEARCH_SEED, Changes, search
 from stages.launch import launch, shared_between_commands
-from stages.table import function_at, stage_name
+from stages.table import stage_name
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import made_once
 from stages.workspace.stamps import stamp_of
@@ -29,15 +30,37 @@ def trials_of(workspace: Workspace, run: Run, variant: Variant | None = None) ->
 
 def checkpoint_of(workspace: Workspace, run: Run, changes: Changes, variant: Variant | None = None) -> Path:
     """`changes` are settings that the search tries or chose."""
-    tuning, job = workspace.params.for_dataset(run.dataset).end_to_end, "train_episodic:job" if variant else "train:job"
+    tuning = workspace.params.for_dataset(run.dataset).end_to_end
 
     def make(result: Path) -> None:
         if run.mode == CACHED:
-            return function_at(job)(workspace, SINGLE_PROCESS, run, variant, changes, None, str(result))
+            return job(workspace, SINGLE_PROCESS, run, variant, changes, None, str(result))
         warm = tuning.warm_start and not (variant and tuning.from_scratch)
         start = str(checkpoint_of(workspace, run._replace(mode=CACHED), changes, variant)) if warm else None
-        return launch(workspace, job, run, variant, changes, start, str(result))
+        return launch(workspace, "checkpoints:job", run, variant, changes, start, str(result))
 
     stamp, part = stamp_of(workspace, stage_name("train", run.task), run), variant and variant._replace(scored=False)
     lock = run.mode == CACHED or not shared_between_commands(workspace)
     return made_once(workspace, CHECKPOINT, stamp, make, [changes, part], lock)
+
+
+def job(
+    workspace: Workspace, group: ProcessGroup, run: Any, variant: Any, changes: Changes, start: str | None, result: str
+) -> None:
+    """Train in this process. The arguments may have come through JSON."""
+    from pipeline.training import few_shot, open_world
+    from stages.inputs import open_dataset
+
+    train: Any = partial(few_shot.train_few_shot, variant=Variant(*variant)) if variant else open_world.train_open_world
+    warm = (few_shot.TrainedFewShot if variant else open_world.TrainedOpenWorld).load(Path(start)) if start else None
+    dataset, _, *model_mode_and_seed = run
+    trained = train(
+        open_dataset(workspace, dataset),
+        *model_mode_and_seed,
+        changes,
+        warm,
+        Path(result).with_suffix(".resume"),
+        group,
+    )
+    if group.is_main:
+        trained.save(Path(result))

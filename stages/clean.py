@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 # What czsl writes under .scratch, but for the locks, which another command may hold.
 SCRATCH_PATH = re.compile(
     r"made/[0-9a-f-]{24,37}\.(safetensors|resume)|features/[0-9a-f]{24}/[0-9a-f]{24}\.safetensors|digests/[0-9a-f]{24}\.txt"
-    r"|inventory/[\w-]+\.json|plots\.safetensors"
+    r"|plots\.safetensors"
 )
 # How czsl's stored files begin, which is all that tells them from the user's in DVC's cache.
 STORED_START = re.compile(
@@ -44,6 +44,7 @@ def clean(workspace: Workspace, everything: bool = False) -> None:
     kept = () if everything else tuple(_scratch_in_use(workspace))
     scratch = {path: path.relative_to(workspace.scratch).as_posix() for path in files_under(workspace.scratch)}
     unused = [path for path, name in scratch.items() if SCRATCH_PATH.fullmatch(name) and not name.startswith(kept)]
+    unused += [workspace.inventory(dataset) for dataset in workspace.params.datasets if everything]
     log.info("Freed %.1f MB.", _delete([*unused, *_unused_in_dvc_cache(workspace, not everything)]) / 1e6)
     prune(workspace.scratch / "features")
 
@@ -73,6 +74,7 @@ def remove(workspace: Workspace, name: str) -> None:
         files += [
             workspace.manifest_path(name),
             raw / IMAGELESS_FILE,
+            workspace.inventory(name),
             workspace.features(name),
             workspace.label_vectors(name),
         ]
@@ -101,7 +103,6 @@ def _delete(paths: Iterable[Path]) -> int:
 
 def _scratch_in_use(workspace: Workspace) -> Iterator[str]:
     """The starts of the paths under .scratch that belong to the present outputs, or to unfinished training."""
-    yield from (f"inventory/{dataset}.json" for dataset in workspace.params.datasets)
     yield from (f"made/{path.name}" for path in workspace.scratch.glob("made/*.resume"))
     for path in files_under(*(workspace.root / "data" / kind for kind in ("features", "models", "scores", "results"))):
         with contextlib.suppress(CzslError):

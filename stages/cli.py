@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -196,28 +197,21 @@ def check() -> None:
     check(open_workspace())
 
 
-def add_dataset_stage(stage: str, summary: str) -> None:
-    @main.command(stage, help=summary)
-    @click.option("--dataset", required=True, metavar="NAME")
-    def command(dataset: str) -> None:
-        from stages.dispatch import run_dataset_stage, under_dvc
+def run_stage(stage: str, dataset: str, task: str | None = None, **run: Any) -> None:
+    from stages.dispatch import run_dataset_stage, run_model_stage, under_dvc
+    from stages.model_selection import RunFilter
 
+    if STAGES[stage].task:
+        run_model_stage(open_workspace(dataset), stage, RunFilter(dataset, **run), task)
+    else:
         run_dataset_stage(open_workspace(dataset), stage, dataset, under_dvc())
 
 
-def add_model_stage(stage: str, summary: str) -> None:
-    @main.command(stage, help=summary)
-    @run_options("all that params.yaml lists")
-    @click.option("--task", type=click.Choice(["open-world", "closed-world", "episodic"]), help="Default: all.")
-    def command(task: str | None, **run: Any) -> None:
-        from stages.dispatch import run_model_stage
-        from stages.model_selection import RunFilter
-
-        run_model_stage(open_workspace(run["dataset"]), stage, RunFilter(**run), task)
-
-
-for _command, _summary in COMMANDS.items():
-    (add_model_stage if STAGES[_command].task else add_dataset_stage)(_command, _summary)
+for _name, _summary in COMMANDS.items():
+    _task = click.option("--task", type=click.Choice(["open-world", "closed-world", "episodic"]), help="Default: all.")
+    _dataset = click.option("--dataset", required=True, metavar="NAME")
+    _options = together(run_options("all that params.yaml lists"), _task) if STAGES[_name].task else _dataset
+    main.command(_name, help=_summary)(_options(partial(run_stage, _name)))
 
 
 @main.command()

@@ -51,7 +51,7 @@ def prepare(workspace: Workspace, dataset: str) -> tuple[Manifest, Audit]:
         listing = fetch_benchmark(dataset, settings.download, folder, workspace.home)
         may_skip = settings.download.missing_images
         remedy = "Fetch the archive again, or raise download.missing_images in params.yaml to go on without them."
-    check_images(listing, workspace.scratch / "inventory" / f"{dataset}.json", may_skip, remedy)
+    check_images(listing, workspace.inventory(dataset), may_skip, remedy)
     if dataset in BENCHMARKS:  # a public benchmark keeps its own splits
         compare_counts(dataset, listing)
         splits = None

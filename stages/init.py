@@ -23,9 +23,10 @@ PACKAGE = Path(__file__).parent
 # A wheel carries these beside this file; in a checkout they are the project's own.
 TEMPLATE = PACKAGE / "template" if (PACKAGE / "template").is_dir() else PACKAGE.parent
 COPIED = (".dvcignore", "dvc.yaml", ORIGIN, LAUNCHER)
-# These lines are added where they are missing. "!dvc.lock" outranks a "*.lock" in the user's global ignore file.
+# These lines are added where they are missing. The last outranks a "*.lock" in the user's global ignore file. It has a
+# wildcard because libgit2, which DVC uses, drops a plain negation of another file's rule.
 LINES = {
-    ".gitignore": ("/data/", "/.scratch/", "/dvc_plots/", "/.venv/", "*.partial", "__pycache__/", "!dvc.lock"),
+    ".gitignore": ("/data/", "/.scratch/", "/dvc_plots/", "/.venv/", "*.partial", "__pycache__/", "!dvc*.lock"),
     ".dvc/.gitignore": ("/config.local", "/tmp", "/cache"),
 }
 DVC_CONFIG = "[core]\n    analytics = false\n    check_update = false\n"

@@ -1,12 +1,9 @@
 """train: fit an open-world model, on the cache or end to end."""
 
 import logging
-from pathlib import Path
-from typing import Any
 
-from pipeline.distributed import ProcessGroup
 from pipeline.training.checkpoint import CHECKPOINT, read_metadata
-from pipeline.training.search import Changes, best_settings
+from pipeline.training.search import best_settings
 from stages.checkpoints import checkpoint_of, trials_of
 from stages.workspace.freshness import begin
 from stages.workspace.layout import Run, Workspace
@@ -24,16 +21,3 @@ def train(workspace: Workspace, run: Run, team: object = None) -> None:
     publish(checkpoint, CHECKPOINT, workspace.weights_file(run), stamp, search=trials)
     metadata = read_metadata(checkpoint)
     log.info("%s on %s: kept epoch %d of %d.", run.name, run.dataset, metadata.best_round, len(metadata.history))
-
-
-def job(
-    workspace: Workspace, group: ProcessGroup, run: Any, _: None, changes: Changes, start: str, result: str
-) -> None:
-    from pipeline.training.open_world import TrainedOpenWorld, train_open_world
-    from stages.inputs import open_dataset
-
-    (dataset, _task, model, mode, seed), resume = run, Path(result).with_suffix(".resume")
-    warm = TrainedOpenWorld.load(Path(start)) if start else None
-    trained = train_open_world(open_dataset(workspace, dataset), model, mode, seed, changes, warm, resume, group)
-    if group.is_main:
-        trained.save(Path(result))

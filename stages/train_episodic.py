@@ -1,14 +1,10 @@
 """train, for the few-shot task: a checkpoint for each variant of a model at each K."""
 
 import logging
-from pathlib import Path
-from typing import Any
 
-from pipeline.distributed import ProcessGroup
 from pipeline.episodes.sampler import NoEpisodesError, make_samplers
-from pipeline.episodes.variants import Variant
 from pipeline.training.checkpoint import CHECKPOINT
-from pipeline.training.search import Changes, best_settings
+from pipeline.training.search import best_settings
 from stages.checkpoints import checkpoint_of, trials_of
 from stages.workspace.freshness import begin
 from stages.workspace.layout import Run, Workspace
@@ -34,16 +30,3 @@ def why_skipped(workspace: Workspace, run: Run) -> str | None:
     except NoEpisodesError as error:
         return str(error)
     return None
-
-
-def job(
-    workspace: Workspace, group: ProcessGroup, run: Any, variant: Any, changes: Changes, start: str, result: str
-) -> None:
-    from pipeline.training.few_shot import TrainedFewShot, train_few_shot
-    from stages.inputs import open_dataset
-
-    (dataset, _task, model, mode, seed), resume = run, Path(result).with_suffix(".resume")
-    data, warm = open_dataset(workspace, dataset), TrainedFewShot.load(Path(start)) if start else None
-    trained = train_few_shot(data, model, Variant(*variant), mode, seed, changes, warm, resume, group)
-    if group.is_main:
-        trained.save(Path(result))

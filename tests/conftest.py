@@ -7,18 +7,25 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 os.environ["DVC_NO_ANALYTICS"] = "1"
 
+import contextlib
+import itertools
 import logging
 import shutil
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import toys
+from filelock import FileLock
 from hypothesis import settings
 from mirror import Mirror, benchmark_files
 from safetensors.torch import save_file
-from torchvision.models import resnet18
+
+from pipeline.encoders.conv4 import Conv4
+from pipeline.models import registry
+from pipeline.sources import episodic_splits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,11 +37,75 @@ def _fresh_process():
     torch.set_flush_denormal(False)
     for package in ("pipeline", "stages"):
         logging.getLogger(package).handlers.clear()
+    built_in = [(models, dict(models)) for models in (registry.MODELS, registry.EPISODIC_MODELS)]
+    yield
+    for models, before in built_in:  # without the test's plugins
+        models.clear()
+        models.update(before)
+
+
+@pytest.fixture(autouse=True)
+def _plots_are_not_rendered(request, monkeypatch):
+    """Rendering is most of a report's time. It is left to the shared workspace, to DVC's runs and to marked tests."""
+    if not request.node.get_closest_marker("renders"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: Path(path).write_bytes(b"plot"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _episodic_splits_are_searched_once():
+    """Every command run by hand draws the dataset's splits again, to see whether they have changed."""
+    search, searched = episodic_splits._search, {}
+
+    def remembered(present, ways, generator):
+        if (key := (present.shape, present.tobytes(), ways, str(generator.bit_generator.state))) not in searched:
+            searched[key] = search(present, ways, generator)
+        return searched[key]
+
+    episodic_splits._search = remembered
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory, worker_id):
+    """Gives a folder that `make` has filled, once for all the workers."""
+    top = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+
+    def made(name, make):
+        with FileLock(top / f"{name}.lock"):
+            if not (top / f"{name}.done").exists():
+                shutil.rmtree(top / name, ignore_errors=True)
+                (top / name).mkdir()
+                make(top / name)
+                (top / f"{name}.done").touch()
+        return top / name
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def backbone(shared):
+    """A Conv-4, after a few steps on other toy pictures."""
+
+    def make(folder):
+        torch.manual_seed(0)
+        network, head, pairs = Conv4(64), torch.nn.Linear(64, 12), list(itertools.product(toys.COLOURS, toys.PATTERNS))
+        pixels = torch.from_numpy(np.stack([toys.picture(*pair, 5000 + seed) for seed, pair in enumerate(pairs)]))
+        optimiser, numbers = torch.optim.Adam([*network.parameters(), *head.parameters()], 1e-3), torch.arange(36)
+        for _ in range(15):
+            optimiser.zero_grad()
+            logits = head(network(pixels, ["features"])).view(36, 2, 6).mT
+            torch.nn.functional.cross_entropy(logits, torch.stack([numbers // 6, numbers % 6], dim=1)).backward()
+            optimiser.step()
+        save_file(network.state_dict(), folder / "model.safetensors")
+        (folder / "config.json").write_text('{"model_type": "conv4"}')
+
+    return shared("tiny", make)
 
 
 @pytest.fixture(scope="session")
 def weights(tmp_path_factory):
-    """A random ResNet18: enough to tell plain colours and stripes apart, with no network."""
+    """A random ResNet18."""
+    from torchvision.models import resnet18
+
     torch.manual_seed(0)
     network = resnet18()
     with torch.no_grad():
@@ -46,26 +117,26 @@ def weights(tmp_path_factory):
 
 
 @pytest.fixture
-def workspace(tmp_path, monkeypatch, weights):
+def workspace(tmp_path, monkeypatch, backbone):
     """A workspace with tiny schedules, as the current folder."""
-    root = toys.make_workspace(tmp_path / "my work", weights)
+    root = toys.make_workspace(tmp_path / "my work", backbone)
     monkeypatch.chdir(root)
     return root
 
 
 @pytest.fixture(scope="session")
-def photos(tmp_path_factory):
-    return toys.make_photos(tmp_path_factory.mktemp("photos"))
+def photos(shared):
+    return shared("photos", toys.make_photos) / "labels.csv"
 
 
 @pytest.fixture(scope="session")
-def _finished(tmp_path_factory, weights, photos):
-    root = toys.make_workspace(tmp_path_factory.mktemp("finished") / "work", weights, seeds=[0, 1])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(root)
-        toys.czsl("add", "toy", photos)
-        toys.run_stages("toy")
-    return root
+def _finished(shared, backbone, photos):
+    def make(folder):
+        with contextlib.chdir(toys.make_workspace(folder, backbone, seeds=[0, 1])):
+            toys.czsl("add", "toy", photos)
+            toys.run_stages("toy")
+
+    return shared("finished", make)
 
 
 @pytest.fixture
@@ -77,11 +148,14 @@ def finished(_finished, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def released(tmp_path, monkeypatch):
+def released(shared, tmp_path, monkeypatch):
     """A workspace as the last release left it, linked to this installation, as the current folder."""
-    with tarfile.open(toys.RELEASED / "stored.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    root = tmp_path / "workspace"
+
+    def unpack(folder):
+        with tarfile.open(toys.RELEASED / "stored.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+
+    root = shutil.copytree(shared("released", unpack), tmp_path, dirs_exist_ok=True) / "workspace"
     for name in ("pipeline", "stages"):
         (root / name).symlink_to(toys.ROOT / name)
     (root / "bin/czsl-stage").symlink_to(Path(sys.executable).with_name("czsl-stage"))

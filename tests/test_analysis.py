@@ -13,11 +13,11 @@ from pipeline.analysis.cases import changed_cases, primitive_accuracies
 from pipeline.analysis.embeddings import neighbouring_pairs, probe_metrics
 from pipeline.analysis.findings import Findings
 from pipeline.evaluation.blend import PrimitiveScores
-from pipeline.evaluation.top_pairs import dense_top_pairs
+from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
-from pipeline.evaluation.evaluator import Evaluator
+from pipeline.evaluation.top_pairs import dense_top_pairs
 from pipeline.reporting.analysis_plots import plot_attention
 
 
@@ -107,6 +107,7 @@ def test_the_gallery_tells_what_attention_mended_from_what_it_spoiled():
     assert (spoiled[0], spoiled[1]) == (rows[6], manifest.pairs[rows[6]])
 
 
+@pytest.mark.renders
 def test_the_attention_map_does_not_grow_with_the_vocabulary(tmp_path):
     for states, objects in ((30, 50), (100, 150)):
         maps = dict.fromkeys(("state", "object"), np.random.default_rng(0).random((states, objects)))

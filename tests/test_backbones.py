@@ -1,4 +1,4 @@
-"""Other backbones, `fast`, and the first format of the cache."""
+"""The families of encoders, and `fast`."""
 
 import io
 import json
@@ -9,13 +9,17 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from safetensors.torch import save_file
-from toys import PATTERNS, czsl, error_of, make_photos, picture, read_table, set_params
+from safetensors.torch import load_file, save_file
+from toys import PATTERNS, czsl, error_of, picture, read_table, set_params
 
 from pipeline.datasets.images import centre_crop
-from pipeline.features import encoder, runtimes
-from pipeline.encoders.registry import build_backbone, load_resnet18, stage_widths
-from pipeline.encoders.base import Normalise
+from pipeline.encoders.base import Encoder, Normalise
+from pipeline.encoders.loading import array_widths, build_encoder, feature_spec
+from pipeline.encoders.registry import FAMILIES, Family
+from pipeline.encoders.resnet18 import load_resnet18
+from pipeline.errors import CzslError
+from pipeline.features import extractor, runtimes
+from pipeline.features.cache import open_cache
 from pipeline.features.spec import ARRAYS, FeatureSpec
 from pipeline.settings.data import ExtractSettings
 
@@ -69,8 +73,8 @@ def test_another_backbone_gives_its_librarys_feature_and_an_export_that_stands_a
 
 @pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_efficientnet", "swin_tiny_patch4_window7_224"])
 def test_timms_families_give_five_stages(name):
-    backbone = build_backbone(FeatureSpec(name, "", "", 64, 64))
-    widths = stage_widths(backbone, 64)
+    backbone = build_encoder(FeatureSpec(name, "", "", 64, 64))
+    widths = list(array_widths(backbone, 64).values())[:5]
     assert len(widths) == 5
     assert widths[-1] == backbone.net.feature_info.channels()[-1]
     assert backbone(torch.zeros(2, 64, 64, 3)).shape == (2, 3 * sum(widths))
@@ -116,12 +120,13 @@ def test_fast_is_recorded_and_predict_uses_what_the_cache_was_made_with(workspac
         czsl(stage, "--dataset", "toy")
     with h5py.File("data/features/toy.h5") as file:
         assert (file.attrs["precision"], file.attrs["crop"]) == ("int8", 32)
-    set_params(workspace, extract={"fast": False})
+    czsl("export", "--dataset", "toy", "model")
+    monkeypatch.setattr(runtimes, "fastest_precision", lambda *_: "float32")  # another machine
     asked = []
     monkeypatch.setattr(
-        encoder, "cpu_network", lambda *given: asked.append(given[2]) or runtimes.cpu_network(*given[:2])
+        extractor, "cpu_network", lambda *given: asked.append(given[2]) or runtimes.cpu_network(*given[:2])
     )
-    czsl("predict", "--dataset", "toy", photos.parent / "images/000.png")
+    czsl("predict", "--from", "model", photos.parent / "images/000.png")
     assert asked == ["int8"]
 
 
@@ -129,26 +134,54 @@ def test_only_fast_decodes_a_large_jpeg_reduced(tmp_path, monkeypatch):
     picture("red", "box", 0).resize((640, 480)).save(content := io.BytesIO(), "JPEG")
     (path := tmp_path / "large.jpg").write_bytes(content.getvalue())
     sizes = []
-    monkeypatch.setattr(encoder, "cpu_network", lambda *_: np.asarray)
-    monkeypatch.setattr(encoder, "centre_crop", lambda image, *_: sizes.append(image.size) or PIXELS[0])
+    monkeypatch.setattr(extractor, "cpu_network", lambda *_: np.asarray)
+    monkeypatch.setattr(extractor, "centre_crop", lambda image, *_: sizes.append(image.size) or PIXELS[0])
     for reduced in (False, True):
         spec = FeatureSpec("resnet18", "", "", 100, 96, reduced_decoding=reduced)
-        list(encoder.FeatureExtractor(None, spec, torch.device("cpu")).encode([path]))
+        list(extractor.FeatureExtractor(None, spec, "cpu").encode([path]))
     assert sizes == [(640, 480), (160, 120)]
 
 
-def test_a_cache_of_format_1_serves_the_models_that_it_has_arrays_for(workspace, tmp_path):
-    czsl("add", "toy", make_photos(tmp_path / "photos", 4, ("red", "green", "teal"), PATTERNS[:3]))
-    czsl("extract", "--dataset", "toy")
-    with h5py.File("data/features/toy.h5", "r+") as file:
-        file.attrs["format_version"] = 1
-        del (
-            file["stem"],
-            file["focus"],
-            file["spread"],
-            file.attrs["widths"],
-            file.attrs["config"],
-            file.attrs["reduced_decoding"],
-        )
-    assert "kept epoch" in czsl("train", "--dataset", "toy", "--model", "visprod-pp").stderr
-    assert "made without 'stem'" in error_of("train", "--dataset", "toy", "--model", "facet")
+class TwoTowers(Encoder):
+    def encode_images(self, pixels, arrays=None):
+        return {
+            "colour": pixels.float().mean((1, 2)) / 255,
+            "features": pixels.float().mean(3)[:, ::8, ::8].flatten(1) / 255,
+        }
+
+    def encode_text(self, phrases):
+        return torch.ones(len(phrases), 16)
+
+
+def build(spec, weights):
+    return TwoTowers()
+
+
+def test_a_family_is_one_module_and_one_entry_and_gives_any_arrays(workspace, photos, monkeypatch):
+    monkeypatch.setitem(FAMILIES, "two-towers", Family(__name__))
+    (folder := workspace / "backbone").mkdir()
+    (folder / "config.json").write_text('{"model_type": "two-towers"}')
+    (folder / "model.safetensors").touch()
+    set_params(workspace, extract={"backbone": "backbone"}, models=["visprod"], episodic_models=[])
+    czsl("add", "toy", photos)
+    for stage in ("extract", "train"):
+        czsl(stage, "--dataset", "toy")
+    cache = open_cache(workspace / "data/features/toy.h5")
+    assert dict(zip(cache.spec.arrays, cache.spec.widths, strict=True)) == {"colour": 3, "features": 16}
+    np.testing.assert_allclose(cache.read(["colour"])[0], np.mean(picture("red", "left", 1), (0, 1)) / 255, atol=1e-5)
+    assert build_encoder(cache.spec).encode_text(["red box"]).shape == (1, 16)
+    assert len(read_table(czsl("predict", "--dataset", "toy", photos.parent / "images/000.png").stdout)) == 1
+    assert "without 'stem'" in error_of("train", "--dataset", "toy", "--model", "facet")
+
+
+def test_dinov2s_weights_are_stored_under_the_hubs_names_and_a_missing_one_is_refused(tmp_path):
+    dinov2_folder(tmp_path)
+    spec, stored = (
+        feature_spec(ExtractSettings(backbone=".", resize=32, crop=32), tmp_path, "cpu"),
+        tmp_path / "model.safetensors",
+    )
+    names = {f"net.{name}" for name in load_file(stored) if "mask_token" not in name}
+    assert set(build_encoder(spec, stored).state_dict()) == names
+    save_file({name: x.clone() for name, x in load_file(stored).items() if "layer.3.norm1" not in name}, stored)
+    with pytest.raises(CzslError, match=r"lacks .*layer\.3\.norm1"):
+        build_encoder(spec, stored)

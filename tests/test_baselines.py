@@ -3,27 +3,23 @@
 import pytest
 import torch
 from torch.nn.functional import cosine_similarity, normalize
-from toys import additive_features, grid_manifest
+from toys import additive_features, grid_manifest, held_out_episodes, meta_loss
 
-from pipeline.episodes.sampler import EpisodeSampler
 from pipeline.evaluation.blend import PAPER_BLEND
 from pipeline.evaluation.space import CLOSED_WORLD, PairSpace
 from pipeline.models import pair_network, tmn
-from pipeline.models.base import Batch, Problem, LabelEmbeddings
+from pipeline.models.base import Batch, LabelEmbeddings, Problem
 from pipeline.models.compcos import feasibility
-from pipeline.models.few_shot import EpisodicProblem
-from pipeline.models.layers import Dropout
+from pipeline.models.few_shot import EpisodicProblem, Maml, Task
 from pipeline.models.pair_network import PairBatch, triplet_loss
-from pipeline.models.symnet import distance
-from pipeline.settings.episodic import EpisodeSettings
-from pipeline.settings.params import Params
 from pipeline.models.registry import EPISODIC_MODELS, MODELS
-from pipeline.training.adaptation import adapt, logits_with
-from pipeline.training.episodic_loop import EpisodicData, meta_loss, validation_metrics
-from pipeline.training.tuning import tune_on_validation
+from pipeline.models.symnet import distance
+from pipeline.settings.params import Params
+from pipeline.training.episodic_loop import validation_metrics
 from pipeline.training.inference import score_split
 from pipeline.training.loop import fit
 from pipeline.training.sources import CachedSource
+from pipeline.training.tuning import tune_on_validation
 
 MANIFEST = grid_manifest(episodic="train")
 SEEN = torch.tensor(MANIFEST.pairs_of("train"))
@@ -53,15 +49,13 @@ def trained(name, **changes):
 
 
 def episodes():
-    rules = EpisodeSettings(ways=3, shots=[2], queries=2, val_episodes=5)
-    sampler = EpisodeSampler(MANIFEST, "train", rules)
-    return EpisodicData(SOURCE, LABELS, {"train": sampler, "val": sampler}, rules)
+    return held_out_episodes(lambda manifest: additive_features(manifest, 32), 12, val_episodes=5)[1]
 
 
-def build_episodic(name):
+def build_episodic(name, *bases):
     config, options = Params().episodic(name, EPISODIC_MODELS[name], {"width": 16})
     torch.manual_seed(0)
-    return EPISODIC_MODELS[name].load()(EpisodicProblem(32, 12), options).eval(), config
+    return type(name, (*bases, EPISODIC_MODELS[name].load()), {})(EpisodicProblem(32, 12, (), config), options).eval()
 
 
 @pytest.mark.parametrize("name", OPEN_WORLD)
@@ -178,7 +172,8 @@ def test_cge_is_a_gcn_over_the_dense_adjacency_that_it_never_builds(shape):
     adjacency = adjacency / (adjacency.sum(0) * adjacency.sum(1)[:, None]).sqrt()
     nodes = torch.cat([*labels, ((labels[0][:, None] + labels[1]) / 2).flatten(0, 1)])
     expected = graph.second(adjacency @ graph.first(adjacency @ nodes).relu())
-    torch.testing.assert_close(graph(*labels).joined(), expected)
+    nodes = graph(*labels)
+    torch.testing.assert_close(torch.cat([nodes.states, nodes.objects, nodes.pairs.flatten(0, 1)]), expected)
     torch.testing.assert_close(graph.pair_nodes(*labels, torch.tensor([7, 2])), expected[states + objects :][[7, 2]])
 
 
@@ -205,38 +200,33 @@ def test_kg_sp_drops_unrelated_unseen_pairs_in_the_open_world_only_and_validatio
 
 @pytest.mark.parametrize("name", EPISODIC)
 def test_in_episodes_a_baseline_has_the_open_worlds_network_fits_its_support_and_keeps_queries_apart(name):
-    (model, config), data = build_episodic(name), episodes()
+    model, data = build_episodic(name), episodes()
     assert isinstance(build(name)[0].network, type(model.network))
-    assert validation_metrics(model, data, 2, config, meta_learned=False)["SA"].value > 50  # chance is 11
+    assert validation_metrics(model, data, 2)["SA"].value > 50  # chance is 11
     support, queries, labels = data.load(data.samplers["val"].episode(2, 0, 0))
-    adapted = adapt(model, support, labels, config, meta_learned=True)
-    together, alone = (logits_with(model, adapted, x, labels) for x in (queries.features, queries.features[:1]))
+    classify = build_episodic(name, Maml).adapt(support, labels)
+    together, alone = classify(queries.features), classify(queries.features[:1])
     torch.testing.assert_close(together[:1], alone, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", [name for name in EPISODIC if EPISODIC_MODELS[name].maml])
 def test_a_baselines_meta_gradient_matches_finite_differences(name):
-    (model, config), data = build_episodic(name), episodes()
+    model, data = build_episodic(name, Maml), episodes()
     support, queries, labels = data.load(data.samplers["val"].episode(2, 0, 0))
-    episode = (
+    episode = Task(
         *(x._replace(features=x.features.double()) for x in (support, queries)),
         LabelEmbeddings(*(x.double() for x in labels)),
     )
+
+    def loss():
+        torch.manual_seed(1)
+        return meta_loss(model, episode)
+
     weight = model.double().network.image[0].weight
     direction = torch.randn_like(weight)
-    slope = (torch.autograd.grad(meta_loss(model, *episode, config), weight)[0] * direction).sum()
+    slope = (torch.autograd.grad(loss(), weight)[0] * direction).sum()
     ends = []
     for step in (1e-8, -2e-8):
         weight.data += step * direction
-        ends.append(meta_loss(model, *episode, config).item())
+        ends.append(loss().item())
     assert slope.item() == pytest.approx((ends[0] - ends[1]) / 2e-8, rel=1e-4)
-
-
-@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
-def test_dropout_drops_its_share_of_every_place_and_keeps_the_mean(share):
-    torch.manual_seed(0)
-    layer, ones = Dropout(share), torch.ones(20_001, 7)
-    dropped = layer(ones)
-    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([share] * 7, abs=0.015)
-    assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - share)], rel=1e-3)
-    assert torch.equal(layer.eval()(ones), ones)

@@ -13,10 +13,10 @@ from pipeline.evaluation.calibration import (
     logit_mass,
     tempered,
 )
-from pipeline.evaluation.top_pairs import dense_top_pairs
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
+from pipeline.evaluation.top_pairs import dense_top_pairs
 from pipeline.tagging.tags import logit_probabilities, product_probabilities
 
 
@@ -29,7 +29,9 @@ def test_the_first_tags_confidence_needs_no_array_of_all_pairs(is_product, seed,
     scores = (states[:, :, None] * objects[:, None]).reshape(30, -1) if is_product else generator.normal(0, 3, (30, 20))
     top_pairs = dense_top_pairs([scores], space)
     if is_product:
-        softmax_mass = ProductScores(PrimitiveScores(states), PrimitiveScores(objects)).softmax_mass(space, PAPER_BLEND, top_pairs)
+        softmax_mass = ProductScores(PrimitiveScores(states), PrimitiveScores(objects)).softmax_mass(
+            space, PAPER_BLEND, top_pairs
+        )
     else:
         softmax_mass = logit_mass(scores, space)
     confidence, right = Outcomes.of(Evaluation(top_pairs, truth, space), softmax_mass, is_product).first_tags(bias)

@@ -21,11 +21,12 @@ def test_all_runs_every_model_cached_and_end_to_end_into_the_papers_tables(finis
         end_to_end={"batch_size": 128, "episodic_backbone": "conv4"},
     )
     set_params(finished, train_episodic={"episodes": 1, "fit_steps": 1})
+    czsl("download", "--dataset", "toy")
     czsl("train", "--dataset", "toy", "--model", "all")
     for stage in ("infer", "evaluate"):
         czsl(stage, "--dataset", "toy")
     assert Path("data/models/toy/open-world/all-ff-seed0/cge-ff-seed0").is_dir()
-    for stale in Path("data/results/toy/open-world").glob("a*/*"):
+    for stale in Path("data/results/toy/open-world").glob("[ag]*/*"):
         stale.unlink()
     czsl("report")
     open_world, plain, maml = (
@@ -57,6 +58,8 @@ def test_the_search_keeps_the_best_on_validation_for_every_seed_and_survives_div
     set_params(finished, train_episodic={"search": {"fit_learning_rate": [1e-9, 0.05], "inner_step": [0.3]}})
     for stage in ("train", "infer", "evaluate"):
         czsl(stage, "--dataset", "toy")
+    for stale in [*Path("data/results/toy").glob("*/[ag]*/*")]:
+        stale.unlink()
     czsl("report")
     for seed in (0, 1):
         metadata = read_metadata(Path(f"data/models/toy/open-world/visprod-pp-ff-seed{seed}/weights.safetensors"))

@@ -7,19 +7,22 @@ from PIL import Image
 from safetensors.torch import load_file
 from toys import czsl, read_table, run_stages, set_params, shrink
 
-from pipeline.encoders.registry import Conv4
+from pipeline.distributed import SINGLE_PROCESS
+from pipeline.encoders.conv4 import Conv4
+from pipeline.encoders.resnet18 import ResNet18
+from pipeline.models import meta_facet
 from pipeline.models.base import LabelEmbeddings
-from pipeline.models.few_shot import EpisodicProblem
-from pipeline.models.fine_tuned import Backbone, FineTunedEpisodic
+from pipeline.models.end_to_end import AdaptedBackbone, Backbone, EndToEndFewShot
+from pipeline.models.few_shot import EpisodicProblem, Labelled
 from pipeline.models.metacgl import MetaCgl
+from pipeline.models.options import MetaCglOptions
 from pipeline.settings.data import BENCHMARKS
-from pipeline.settings.episodic import MetaCglOptions, EpisodicConfig
 from pipeline.settings.training import TrainingConfig
-from pipeline.training import loop, progress
-from pipeline.training.adaptation import Labelled, adapt, logits_with
-from pipeline.training.building import build_model
-from pipeline.training.checkpoint import read_metadata, read_checkpoint
+from pipeline.training import loop, state
+from pipeline.training.checkpoint import read_checkpoint, read_metadata
 from pipeline.training.image_source import augmented
+from pipeline.training.open_world import build_model
+from stages import checkpoints
 
 RUN = ["--dataset", "toy", "--model", "sad-sp", "--mode", "end-to-end", "--seed", 0]
 CHECKPOINT = Path("data/models/toy/open-world/sad-sp-end-to-end-seed0/weights.safetensors")
@@ -33,13 +36,12 @@ def test_augmentation_crops_and_flips_and_keeps_colours():
     assert len({int((crop[8, :, 0] > 100).sum()) for crop in crops}) > 4
 
 
-def test_fine_tuning_trains_the_backbone_with_its_own_rate_and_predict_agrees_with_the_report(finished, weights):
+def test_fine_tuning_trains_the_backbone_with_its_own_rate_and_predict_agrees_with_the_report(finished, backbone):
     set_params(finished, modes=["ff", "end-to-end"], models=["sad-sp"], episodic_models=[], seeds=[0])
     set_params(finished, end_to_end={"backbone_learning_rate": 1e-4})
     run_stages("toy")
-    (metadata, tuned), start = read_checkpoint(CHECKPOINT), load_file(weights)
-    assert 0 < np.abs(tuned["backbone.network.conv1.weight"] - start["conv1.weight"].numpy()).max() < 1e-3
-    assert (tuned["backbone.network.bn1.running_mean"] == start["bn1.running_mean"].numpy()).all()
+    (metadata, tuned), start = read_checkpoint(CHECKPOINT), load_file(backbone / "model.safetensors")
+    assert 0 < np.abs(tuned["backbone.network.layers.1.weight"] - start["layers.1.weight"].numpy()).max() < 1e-3
     optimisers = loop.make_optimisers(build_model(metadata), TrainingConfig(**metadata.schedule))
     assert [[group["lr"] for group in x.param_groups] for x in optimisers] == [[2e-4], [5e-3, 1e-4]]
     assert list(read_table(finished / "reports/sad-sp/table1.csv")["mode"]) == ["ff", "end-to-end"]
@@ -60,48 +62,82 @@ def test_fine_tuning_resumes_exactly(finished, monkeypatch):
     unbroken = CHECKPOINT.read_bytes()
     for made in (finished / ".scratch/made").iterdir():
         made.unlink()
-    monkeypatch.setattr(progress, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(state, "SAVE_SECONDS", 0)
     with monkeypatch.context() as patch:
-        save = progress.TrainingState._save
+        save = state.TrainingState._save
 
         def save_and_stop(*given):
             save(*given)
             raise KeyboardInterrupt
 
-        patch.setattr(progress.TrainingState, "_save", save_and_stop)
+        patch.setattr(state.TrainingState, "_save", save_and_stop)
         czsl("train", *RUN, fails=True)
-    (state,) = (finished / ".scratch/made").glob("*.resume")
+    (saved,) = (finished / ".scratch/made").glob("*.resume")
     assert "Resuming after round 1" in czsl("train", *RUN).stderr
     assert CHECKPOINT.read_bytes() == unbroken
-    assert not state.exists()
+    assert not saved.exists()
 
 
-def test_episodes_train_through_a_pretrained_backbone_and_adapt_uses_it(finished, photos, weights):
-    set_params(finished, episodes={"shots": [1]}, train_episodic={"episodes": 2})
+def test_episodes_train_through_a_pretrained_backbone_and_adapt_uses_it(finished, photos, backbone):
+    set_params(finished, train_episodic={"episodes": 2})
     run = ["--dataset", "toy", "--model", "metacgl", "--mode", "end-to-end", "--seed", 0]
     czsl("train", *run)
     czsl("infer", *run)
     _, tuned = read_checkpoint(finished / "data/models/toy/episodic/metacgl-end-to-end-seed0/full-k1.safetensors")
-    assert (tuned["backbone.network.conv1.weight"] != load_file(weights)["conv1.weight"].numpy()).any()
+    assert (
+        tuned["backbone.network.layers.1.weight"]
+        != load_file(backbone / "model.safetensors")["layers.1.weight"].numpy()
+    ).any()
     assert len(read_table(czsl("adapt", *run, "--support", photos, photos.parent / "images/000.png").stdout)) == 1
 
 
-@pytest.mark.parametrize("adapt_backbone", [False, True])
-def test_no_statistics_pass_between_queries_through_the_backbone(adapt_backbone):
+@pytest.mark.parametrize("wrapper", [EndToEndFewShot, AdaptedBackbone])
+def test_the_inner_step_reaches_the_backbone_only_if_asked_and_no_statistics_pass_between_queries(wrapper):
     torch.manual_seed(0)
     head = MetaCgl(EpisodicProblem(64, 6), MetaCglOptions(width=8))
-    model = FineTunedEpisodic(Backbone(Conv4(64), ["features"], 0.1, True), head, adapt_backbone).train()
+    model = wrapper(Backbone(Conv4(64), ["features"], 0.1, True), head).train()
     pixels, labels = torch.randint(256, (8, 16, 16, 3), dtype=torch.uint8), LabelEmbeddings(*torch.randn(2, 2, 6))
-    adapted = adapt(model, Labelled(pixels[:4], torch.arange(4)), labels, EpisodicConfig(), True)
-    assert any(name.startswith("backbone") for name in adapted) == adapt_backbone
-    together, alone = (logits_with(model, adapted, x, labels)[0] for x in (pixels[4:], pixels[4:5]))
-    torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)
+    classify = model.adapt(Labelled.balanced(pixels[:4], torch.arange(4)), labels)
+    head_alone = head.adapt(Labelled.balanced(model.backbone(pixels[:4]), torch.arange(4)), labels)
+    assert torch.allclose(classify(pixels[4:]), head_alone(model.backbone(pixels[4:]))) == (wrapper is EndToEndFewShot)
+    torch.testing.assert_close(classify(pixels[4:])[0], classify(pixels[4:5])[0], atol=1e-4, rtol=1e-4)
 
 
-def test_the_paper_preset_makes_both_papers_tables_in_both_modes(tmp_path, monkeypatch, mirror, weights):
+@pytest.mark.parametrize("frozen", [True, False])
+def test_frozen_batch_norm_keeps_its_statistics(frozen):
+    backbone = Backbone(ResNet18(), ["features"], 0.1, frozen).train()
+    backbone(torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8))
+    assert backbone.network.bn1.running_mean.any() != frozen
+
+
+def test_after_a_warm_start_the_label_prior_still_leaves_the_episodes_own_classes_out(finished, monkeypatch):
+    known, regression = [], meta_facet.label_regression
+    monkeypatch.setattr(meta_facet, "label_regression", lambda x, y: known.append(len(x)) or regression(x, y))
+    set_params(finished, end_to_end={"warm_start": True})
+    czsl("train", "--dataset", "toy", "--model", "meta-facet", "--mode", "end-to-end", "--seed", 0)
+    ways, classes = 2, max(known)
+    assert known.count(classes - ways) == 2 * 6 * 2  # both primitives, in each of six episodes, at each K
+
+
+def test_an_end_to_end_ablation_is_launched_as_the_full_model_is(finished, monkeypatch):
+    launched = []
+
+    def launch(workspace, job, run, variant, *rest):
+        launched.append(variant.name)
+        checkpoints.job(workspace, SINGLE_PROCESS, run, variant, *rest)
+
+    monkeypatch.setattr(checkpoints, "launch", launch)
+    set_params(finished, distributed={"processes": 2}, train_episodic={"episodes": 1}, end_to_end={"warm_start": False})
+    for stage in ("train", "ablate"):
+        czsl(stage, "--dataset", "toy", "--model", "metacgl", "--mode", "end-to-end", "--seed", 0)
+    assert launched == ["full", "full", "w/o G", "w/o M", "w/o BO", "w/o CM"]
+
+
+def test_the_paper_preset_makes_both_papers_tables_in_both_modes(tmp_path, monkeypatch, mirror, backbone):
     czsl("init", tmp_path / "paper", "--preset", "paper")
     monkeypatch.chdir(root := tmp_path / "paper")
-    shrink(root, weights, download={"addresses": mirror.addresses()}, models=["sad-sp"], episodic_models=["metacgl"])
+    shrink(root, backbone, download={"addresses": mirror.addresses()}, models=["sad-sp"], episodic_models=["metacgl"])
+    set_params(root, extract={"weights": None})
     set_params(root, train={"epochs": 1}, train_episodic={"episodes": 1}, episodes={"shots": [1]})
     run_stages(*BENCHMARKS)
     for paper, datasets, numbers in (("sad-sp", BENCHMARKS[:3], "1234"), ("metacgl", BENCHMARKS[3:], "234")):

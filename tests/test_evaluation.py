@@ -10,13 +10,13 @@ from toys import czsl, error_of
 
 import czsl as api
 from pipeline.errors import CzslError
-from pipeline.evaluation import foreign, top_pairs, shortlist
+from pipeline.evaluation import external_scores, shortlist, top_pairs
 from pipeline.evaluation.blend import BRANCH_ABLATIONS, MODULE_ABLATIONS, Blend, Gamma, PrimitiveScores
 from pipeline.evaluation.blend import revised_probability as revised
-from pipeline.evaluation.top_pairs import Best, TopPairs, dense_top_pairs, product_top_pairs
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
+from pipeline.evaluation.top_pairs import Best, TopPairs, dense_top_pairs, product_top_pairs
 
 DATA = Path(__file__).parent / "data"
 EXPECTED = json.loads((DATA / "expected.json").read_text())
@@ -174,10 +174,12 @@ def test_no_array_of_images_by_pairs_is_made():
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("order", "CF")
 def test_streamed_pair_scores_give_the_same_figures(tmp_path, monkeypatch, save, order):
-    monkeypatch.setattr(foreign, "BLOCK_SCORES", 1300)
+    monkeypatch.setattr(external_scores, "BLOCK_SCORES", 1300)
     arrays = dict(np.load(DATA / "open-dense.npz"))
     save(tmp_path / "x.npz", **arrays | {"pair_scores": np.asarray(arrays["pair_scores"], order=order)})
-    assert foreign.evaluate_file(tmp_path / "x.npz")["AUC"] == pytest.approx(EXPECTED["open-dense"]["AUC"], abs=1e-3)
+    assert external_scores.evaluate_file(tmp_path / "x.npz")["AUC"] == pytest.approx(
+        EXPECTED["open-dense"]["AUC"], abs=1e-3
+    )
 
 
 @pytest.mark.parametrize(
@@ -209,7 +211,7 @@ def test_a_bad_score_file_is_named_with_its_cause(tmp_path, change, cause):
 def test_a_cut_score_file_is_refused(tmp_path):
     (tmp_path / "cut.npz").write_bytes((DATA / "open-dense.npz").read_bytes()[:5000])
     with pytest.raises(CzslError, match=r"cut\.npz cannot be read"):
-        foreign.evaluate_file(tmp_path / "cut.npz")
+        external_scores.evaluate_file(tmp_path / "cut.npz")
 
 
 def test_equation_11_by_hand():

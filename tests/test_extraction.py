@@ -17,13 +17,16 @@ from torchvision import models, transforms
 from toys import PATTERNS, czsl, error_of, make_photos, picture, set_params
 
 from pipeline.datasets.manifest import Manifest, Row, read_manifest, streamed_manifest, write_manifest
-from pipeline.features import encoder, extraction, runtimes
-from pipeline.encoders.registry import load_resnet18
 from pipeline.encoders.base import IMAGENET_MEAN, IMAGENET_STD, focus_pool
+from pipeline.encoders.resnet18 import load_resnet18
+from pipeline.features import extraction, extractor, runtimes
 from pipeline.features.cache import open_cache
 from pipeline.features.spec import STAGES, FeatureSpec
+from pipeline.features.store import FeatureStore
 from pipeline.parallel import batched
 from pipeline.storage.digests import value_digest
+
+RESNET18 = {"backbone": "timm/resnet18.a1_in1k"}
 
 
 @pytest.fixture
@@ -41,7 +44,7 @@ def extract():
 
 
 def test_the_cache_holds_what_torchvision_computes_at_each_stage(workspace, table, weights):
-    set_params(workspace, extract={"resize": 64, "crop": 64})
+    set_params(workspace, extract=RESNET18 | {"weights": str(weights), "resize": 64, "crop": 64})
     extract()
     network, expected = models.resnet18().eval(), []
     network.load_state_dict(load_file(weights))
@@ -84,11 +87,12 @@ def test_only_new_pictures_are_extracted(table):
     assert np.flatnonzero((after[:12] != before).any(axis=1)).tolist() == [3]
 
 
-def test_other_weights_or_another_transform_make_the_cache_invalid(workspace, table, weights):
+def test_other_weights_or_another_transform_make_the_cache_invalid(workspace, table, backbone):
+    weights = backbone / "model.safetensors"
     first = extract()[1]
     set_params(workspace, extract={"weights": str(shutil.copy(weights, workspace / "own.safetensors"))})
     assert extract()[0] == 0
-    save_file({name: x * 1.01 if "conv" in name else x for name, x in load_file(weights).items()}, "own.safetensors")
+    save_file({name: x * 1.01 if x.ndim == 4 else x for name, x in load_file(weights).items()}, "own.safetensors")
     count, second = extract()
     set_params(workspace, extract={"resize": 40})
     assert (count, extract()[0]) == (12, 12)
@@ -96,16 +100,16 @@ def test_other_weights_or_another_transform_make_the_cache_invalid(workspace, ta
 
 
 def test_a_broken_off_run_leaves_no_cache_and_resumes(workspace, table, monkeypatch):
-    encode = encoder.FeatureExtractor.encode
+    encode = extractor.FeatureExtractor.encode
 
     def break_off(self, paths):
         yield from list(encode(self, paths))[:2]
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(encoder, "CPU_BATCH_PIXELS", 4 * 32 * 32)
+        patch.setattr(extractor, "CPU_BATCH_PIXELS", 4 * 32 * 32)
         patch.setattr(extraction, "SHARD_ROWS", 4)
-        patch.setattr(encoder.FeatureExtractor, "encode", break_off)
+        patch.setattr(extractor.FeatureExtractor, "encode", break_off)
         czsl("extract", "--dataset", "toy", fails=True)
     assert not (workspace / "data/features/toy.h5").exists()
     shard = next((workspace / ".scratch/features").rglob("*.safetensors"))
@@ -139,17 +143,19 @@ def test_extraction_holds_no_object_for_each_picture_and_encodes_a_repeated_one_
         nonlocal encoded
         for batch in batched(paths, 64):
             numbers, encoded = [int(path.parent.name) for path in batch], encoded + len(batch)
-            yield encoder.Encoded(batch, list(map(value_digest, numbers)), np.outer(numbers, np.ones(15)), [])
+            yield extractor.Encoded(batch, list(map(value_digest, numbers)), np.outer(numbers, np.ones(15)), [])
         gc.collect()
         held.append(sys.getallocatedblocks() - before)
 
+    monkeypatch.setattr(extraction, "pretrained_encoder", lambda *_: None)
+    monkeypatch.setattr(extractor, "FeatureExtractor", lambda *_: SimpleNamespace(encode=encode))
     for count in (562, 562, 3634):  # the first run imports and warms
         folder, encoded = tmp_path / str(len(held)), 0
         numbered_manifest(folder / "manifest.csv", count, count - 50)
         gc.collect()
         before = sys.getallocatedblocks()
         with streamed_manifest(folder / "manifest.csv") as rows:
-            extraction.extract_features(rows, spec, lambda: SimpleNamespace(encode=encode), folder, folder / "x.h5")
+            extraction.extract_features(rows, spec, FeatureStore(folder), folder / "x.h5", folder, "cpu")
         assert encoded == count - 50
         found = open_cache(folder / "x.h5", read_manifest(folder / "manifest.csv")).read()
         assert found[:, 0].tolist() == [at % (count - 50) for at in range(count)]
@@ -206,7 +212,7 @@ class Trap:
 def test_weights_that_cannot_be_had_are_never_replaced(workspace, table, weights, name, make, cause):
     if make:
         make(workspace / name, weights)
-    set_params(workspace, extract={"weights": name})
+    set_params(workspace, extract=RESNET18 | {"weights": name})
     message = error_of("extract", "--dataset", "toy")
     assert name in message
     assert cause in message

@@ -4,24 +4,22 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import Ridge
-from torch.nn.functional import normalize, one_hot
-from toys import additive_features, grid_manifest
+from torch.nn.functional import one_hot
+from toys import additive_features, grid_manifest, held_out_episodes
 
-from pipeline.episodes.sampler import EpisodeSampler
 from pipeline.models import moments
-from pipeline.models.base import Batch, Problem, LabelEmbeddings
-from pipeline.models.few_shot import EpisodicProblem
+from pipeline.models.base import Batch, Problem
 from pipeline.models.facet import Facet, discriminant, feasibility
+from pipeline.models.few_shot import EpisodicProblem
 from pipeline.models.meta_facet import MetaFacet, ridge_weights
 from pipeline.models.moments import Moments, Standardise, chosen_columns
-from pipeline.settings.episodic import EpisodeSettings, EpisodicConfig
-from pipeline.settings.facet import FacetOptions, MetaFacetOptions
+from pipeline.models.options import FacetOptions, MetaFacetOptions
+from pipeline.settings.episodic import EpisodicConfig
 from pipeline.settings.training import TrainingConfig
-from pipeline.training.adaptation import Labelled, adapt, logits_with
-from pipeline.training.episodic_loop import EpisodicData, meta_train, validation_metrics
-from pipeline.training.tuning import tune_on_validation, set_choices
+from pipeline.training.episodic_loop import meta_train, validation_metrics
 from pipeline.training.loop import fit, validate
 from pipeline.training.sources import CachedSource, passes_over
+from pipeline.training.tuning import set_choices, tune_on_validation
 
 CPU = torch.device("cpu")
 MANIFEST = grid_manifest(per_pair=12, episodic="train")
@@ -45,14 +43,12 @@ def facet(features, epochs=3, **options):
     return model, source
 
 
-def meta_facet(features):
+def meta_facet(features_of=lambda manifest: additive_features(manifest, 60)):
     torch.manual_seed(0)
-    rules = EpisodeSettings(ways=3, shots=[2], queries=3, val_episodes=30)
-    sampler, labels = EpisodeSampler(MANIFEST, "train", rules), LabelEmbeddings(*normalize(torch.randn(2, 6, 8), dim=2))
-    data = EpisodicData(CachedSource(features, CPU), labels, {"train": sampler, "val": sampler}, rules)
+    manifest, data = held_out_episodes(features_of, 8, queries=3, val_episodes=30)
     model = MetaFacet(EpisodicProblem(60, 8, WIDTHS), MetaFacetOptions(poolings=["mean", "focus", "spread"]))
     with torch.no_grad():
-        model.prepare(passes_over(data.source, MANIFEST, MANIFEST.episodic_indices("train")), labels)
+        model.prepare(passes_over(data.source, manifest, manifest.episodic_indices("train")), data.labels)
     return model, data
 
 
@@ -145,37 +141,40 @@ def test_the_inner_step_is_weighted_ridge_regression():
 
 @pytest.mark.parametrize(("state_stage", "object_stage"), [(0, 4), (3, 1)])
 def test_meta_facet_finds_each_primitives_stage_wherever_it_is(state_stage, object_stage):
-    generator, labels = np.random.default_rng(0), np.divmod(MANIFEST.pairs, 6)
-    features = generator.normal(size=(len(MANIFEST.rows), 3, 5, 4))
-    for stage, own in zip((state_stage, object_stage), labels, strict=True):
-        features[:, :, stage] += 1.5 * generator.normal(size=(6, 3, 4))[own]
-    model, data = meta_facet(features.reshape(-1, 60).astype("f4"))
+    def features_of(manifest):
+        generator, labels = np.random.default_rng(0), np.divmod(manifest.pairs, 12)
+        features = generator.normal(size=(len(manifest.rows), 3, 5, 4))
+        for stage, classes in zip((state_stage, object_stage), labels, strict=True):
+            features[:, :, stage] += 1.5 * generator.normal(size=(12, 3, 4))[classes]
+        return features.reshape(-1, 60).astype("f4")
+
+    model, data = meta_facet(features_of)
     config = EpisodicConfig(episodes=60, validate_every=60, learning_rate=0.1)
-    before = validation_metrics(model, data, 2, config)["HM"].value
+    before = validation_metrics(model, data, 2)["HM"].value
     run = meta_train(model, data, 2, config, 0)
     assert (model.state.stage_weights.argmax(), model.object.stage_weights.argmax()) == (state_stage, object_stage)
     assert 100 - run.scores[0] < (100 - before) / 2
 
 
 def test_meta_facet_keeps_queries_apart_and_cares_for_no_order_of_labels():
-    model, data = meta_facet(additive_features(MANIFEST, 60))
+    model, data = meta_facet()
     model.eval().state.label_weight.data.fill_(1)
     support, queries, labels = data.load(data.samplers["val"].episode(2, 0, 0))
 
     def logits(support, labels, features):
-        return logits_with(model, adapt(model, support, labels, EpisodicConfig(), True), features, labels)
+        return model.adapt(support, labels)(features)
 
     together = logits(support, labels, queries.features)
     torch.testing.assert_close(logits(support, labels, queries.features[2:3]), together[2:3])
-    turned = Labelled(support.features, 6 - support.targets // 3 * 3 + support.targets % 3)
+    turned = support._replace(pairs=6 - support.pairs // 3 * 3 + support.pairs % 3)
     flipped = logits(turned, labels._replace(states=labels.states.flip(0)), queries.features)
     torch.testing.assert_close(flipped.view(-1, 3, 3).flip(1).flatten(1), together, atol=1e-4, rtol=0)
 
 
 def test_in_training_the_label_prior_knows_nothing_of_the_episodes_own_classes():
-    model, data = meta_facet(additive_features(MANIFEST, 60))
-    reader, labels = model.train().state, data.labels.states[:3]
-    before = reader._label_map(labels)
+    model, _ = meta_facet()
+    head, (labels, effects) = model.train().state, model.state._training_classes
+    before = head._label_map(labels[:3])
     for changed, matters in zip(itertools.count(2), (False, True)):
-        reader._known.effects[changed] += 1
-        assert torch.equal(reader._label_map(labels), before) != matters
+        effects[0][changed] += 1
+        assert torch.equal(head._label_map(labels[:3]), before) != matters

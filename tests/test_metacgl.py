@@ -1,38 +1,40 @@
 import copy
 import gc
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toys import additive_features, grid_manifest
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from toys import additive_features, held_out_episodes, meta_loss
 
 from pipeline.episodes.metrics import summarise
-from pipeline.episodes.sampler import EpisodeSampler
 from pipeline.errors import CzslError
 from pipeline.models.base import LabelEmbeddings
-from pipeline.models.few_shot import EpisodicProblem
+from pipeline.models.few_shot import EpisodicProblem, Labelled, Maml, Task
 from pipeline.models.graph import Nodes, propagate
 from pipeline.models.metacgl import MetaCgl
+from pipeline.models.mixup import Mix
+from pipeline.models.options import MetaCglOptions
 from pipeline.models.visprod import FewShotVisProd
-from pipeline.settings.episodic import EpisodeSettings, MetaCglOptions, EpisodicConfig
-from pipeline.tagging.few_shot import balanced_targets
-from pipeline.training import progress
-from pipeline.training.adaptation import Labelled, adapt, inner_step, logits_with, loss_with
-from pipeline.training.episodic_loop import EpisodicData, meta_loss, meta_train, run_episodes
-from pipeline.training.mixup import Mix
-from pipeline.training.sources import CachedSource
+from pipeline.settings.episodic import EpisodicConfig
+from pipeline.training.episodic_loop import meta_train, run_episodes
 
-PROBLEM = EpisodicProblem(16, 6)
 ABLATIONS = ["graph", "correlation_map", "bilevel", "mixup"]
 
 
-def build(name="metacgl", **options):
+class MamlVisProd(Maml, FewShotVisProd):
+    pass
+
+
+def build(name="metacgl", config=None, **options):
     torch.manual_seed(0)
-    if name == "visprod":
-        return FewShotVisProd(PROBLEM, None)
-    return MetaCgl(PROBLEM, MetaCglOptions(width=16, hidden_width=16, map_width=4, **options))
+    problem = EpisodicProblem(16, 6, config=config or EpisodicConfig())
+    if name != "metacgl":
+        return {"visprod": MamlVisProd, "fine-tuned visprod": FewShotVisProd}[name](problem, None)
+    return MetaCgl(problem, MetaCglOptions(width=16, hidden_width=16, map_width=4, **options))
 
 
 def random_episode(seed=0, states=3, objects=4, dtype=torch.float32):
@@ -41,15 +43,21 @@ def random_episode(seed=0, states=3, objects=4, dtype=torch.float32):
         torch.randn(shape, generator=generator, dtype=dtype) for shape in ((9, 16), (7, 16), (states, 6), (objects, 6))
     )
     cells = torch.randint(states * objects, (16,), generator=generator)
-    return Labelled(support, cells[:9]), Labelled(queries, cells[9:]), LabelEmbeddings(*labels)
+    return Task(
+        Labelled(support, cells[:9], torch.ones(9)),
+        Labelled(queries, cells[9:], torch.ones(7)),
+        LabelEmbeddings(*labels),
+    )
 
 
-def toy_data(noise=0.3):
-    manifest, rules = grid_manifest(episodic="train"), EpisodeSettings(ways=3, shots=[2], queries=2, val_episodes=20)
-    sampler, generator = EpisodeSampler(manifest, "train", rules), torch.Generator().manual_seed(0)
-    source = CachedSource(additive_features(manifest, 16, noise), torch.device("cpu"))
-    labels = LabelEmbeddings(*torch.nn.functional.normalize(torch.randn(2, 6, 6, generator=generator), dim=2))
-    return EpisodicData(source, labels, {"train": sampler, "val": sampler}, rules)
+def toy_data(nuisance=0.3):
+    """Half of the channels are noise. If it is loud, learning to ignore it carries over to new primitives."""
+
+    def features_of(manifest):
+        noise = np.random.default_rng(1).normal(0, nuisance, (len(manifest.rows), 8))
+        return np.hstack([additive_features(manifest, 8, 0.3), noise]).astype("f4")
+
+    return held_out_episodes(features_of)[1]
 
 
 def test_propagation_is_the_normalised_adjacency_matrix():
@@ -63,22 +71,6 @@ def test_propagation_is_the_normalised_adjacency_matrix():
     nodes = Nodes(torch.randn(states, 5), torch.randn(objects, 5), torch.randn(states, objects, 5))
     before, after = (torch.cat([x.states, x.objects, x.pairs.flatten(0, 1)]) for x in (nodes, propagate(nodes)))
     torch.testing.assert_close(after, (scale[:, None] * adjacency * scale) @ before)
-
-
-@pytest.mark.parametrize("second_order", [True, False])
-@pytest.mark.parametrize(("shape", "graph"), [((3, 4), True), ((5, 2), False), ((1, 3), True), ((12, 11), True)])
-def test_the_written_out_meta_gradient_is_autograds(monkeypatch, second_order, shape, graph):
-    model, (support, queries, labels) = build(graph=graph).double(), random_episode(0, *shape, torch.float64)
-    queries = queries._replace(targets=torch.rand(7, shape[0] * shape[1], dtype=torch.float64))
-
-    def found():
-        loss = meta_loss(model, support, queries, labels, EpisodicConfig(second_order=second_order))
-        return loss.grad_fn.name(), loss, torch.autograd.grad(loss / 3, list(model.parameters()))
-
-    own = found()
-    monkeypatch.setattr(model, "own_meta_loss", lambda *_: None)
-    assert own[0] != found()[0]
-    torch.testing.assert_close(own[1:], found()[1:])
 
 
 def test_the_score_is_the_papers_formula_for_each_image_and_pair():
@@ -100,20 +92,19 @@ def test_the_score_is_the_papers_formula_for_each_image_and_pair():
 
 @pytest.mark.parametrize("name", ["metacgl", "visprod"])
 def test_the_meta_gradient_matches_finite_differences_and_the_first_order_one_does_not(name):
-    model, episode = build(name).double(), random_episode(dtype=torch.float64)
+    model, episode = build(name, mixup=False).double(), random_episode(dtype=torch.float64)
     parameters = list(model.parameters())
     for parameter in parameters:
         parameter.data += 0.1 * torch.randn_like(parameter)
-    exact, first_order = (
-        torch.autograd.grad(meta_loss(model, *episode, EpisodicConfig(second_order=order)), parameters)
-        for order in (True, False)
-    )
+    exact = torch.autograd.grad(meta_loss(model, episode), parameters)
+    model.problem = replace(model.problem, config=EpisodicConfig(second_order=False))
+    first_order = torch.autograd.grad(meta_loss(model, episode), parameters)
     measured, directions = [], [torch.randn_like(parameter) for parameter in parameters]
     for parameter, direction in zip(parameters, directions, strict=True):
         start, losses = parameter.data.clone(), []
         for step in (1e-7, -1e-7):
             parameter.data = start + step * direction
-            losses.append(meta_loss(model, *episode, EpisodicConfig()).item())
+            losses.append(meta_loss(model, episode).item())
         parameter.data = start
         measured.append((losses[0] - losses[1]) / 2e-7)
 
@@ -125,12 +116,12 @@ def test_the_meta_gradient_matches_finite_differences_and_the_first_order_one_do
 
 
 def test_the_inner_step_is_one_step_of_descent_and_leaves_the_model_alone():
-    model, (support, _, labels) = build(), random_episode()
-    before = copy.deepcopy(model.state_dict())
-    adapted = inner_step(model, support, labels, 0.3)
-    loss_with(model, model.starting_point(support.features, labels), support, labels).backward()
-    for name, parameter in model.named_parameters():
-        torch.testing.assert_close(adapted[name], parameter - 0.3 * parameter.grad)
+    model, (support, queries, labels) = build(config=EpisodicConfig(inner_step=0.3)), random_episode()
+    before, by_hand = copy.deepcopy(model.state_dict()), copy.deepcopy(model)
+    by_hand.centre = torch.nn.functional.layer_norm(support.features, [16]).mean(0)
+    torch.nn.functional.cross_entropy(by_hand(support.features, labels), support.pairs).backward()
+    torch.optim.SGD(by_hand.parameters(), 0.3).step()
+    torch.testing.assert_close(model.adapt(support, labels)(queries.features), by_hand(queries.features, labels))
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
@@ -149,34 +140,37 @@ def test_mixed_labels_are_the_papers_four_terms(first, second, weight):
     assert mix.apply(pixels)[0].item() == pytest.approx(200 * weight + 100 * (1 - weight))
 
 
-@pytest.mark.parametrize(("name", "meta_learned"), [("metacgl", True), ("visprod", True), ("visprod", False)])
+@pytest.mark.parametrize("name", ["metacgl", "visprod", "fine-tuned visprod"])
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6), states=st.integers(1, 6), objects=st.integers(2, 6))
-def test_a_querys_scores_do_not_depend_on_the_other_queries(name, meta_learned, seed, states, objects):
+def test_a_querys_scores_do_not_depend_on_the_other_queries(name, seed, states, objects):
     model, (support, queries, labels) = build(name).eval(), random_episode(seed, states, objects)
-    parameters = adapt(model, support, labels, EpisodicConfig(fit_steps=3), meta_learned)
-    together = logits_with(model, parameters, queries.features, labels)
-    alone = torch.cat([logits_with(model, parameters, query[None], labels) for query in queries.features])
+    classify = model.adapt(support, labels)
+    together, alone = classify(queries.features), torch.cat([classify(query[None]) for query in queries.features])
     assert together.shape == (7, states * objects)
     assert together.std(1).min() > 0
     torch.testing.assert_close(together, alone, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["metacgl", "visprod"])
-def test_meta_training_learns_and_keeps_the_best_point(name):
-    model, data, config = build(name), toy_data(), EpisodicConfig(episodes=200, validate_every=50, learning_rate=5e-3)
+def test_meta_training_carries_over_to_new_primitives_and_keeps_the_best_point(name):
+    model, data, config = (
+        build(name),
+        toy_data(3.0),
+        EpisodicConfig(episodes=200, validate_every=50, learning_rate=5e-3),
+    )
 
     def harmonic_mean():
-        return summarise(run_episodes(model, data, data.fixed_episodes("val", 2), config))["HM"].value
+        return summarise(run_episodes(model, data, data.fixed_episodes("val", 2)))["HM"].value
 
     before = harmonic_mean()
     run = meta_train(model, data, 2, config, seed=0)
-    assert harmonic_mean() == max(run.scores) > max(before + 10, 50)
+    assert harmonic_mean() == max(run.scores) > before + 10
 
 
 def test_a_fitted_baseline_learns_its_support_set():
     data = toy_data()
-    outcomes = run_episodes(build("visprod"), data, data.fixed_episodes("val", 2), EpisodicConfig(), meta_learned=False)
+    outcomes = run_episodes(build("fine-tuned visprod"), data, data.fixed_episodes("val", 2))
     assert summarise(outcomes)["SA"].value > 90
 
 
@@ -189,7 +183,7 @@ def test_each_ablation_changes_what_is_learnt(part):
 
 
 def test_meta_training_resumes_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr(progress, "SAVE_SECONDS", 0)
+    monkeypatch.setattr("pipeline.training.state.SAVE_SECONDS", 0)
     unbroken, resumed, data = build(), build(), toy_data()
     whole = meta_train(unbroken, data, 2, EpisodicConfig(episodes=12, validate_every=4), 0)
     meta_train(build(), data, 2, EpisodicConfig(episodes=8, validate_every=4), 0, tmp_path / "state")
@@ -211,9 +205,35 @@ def test_no_tensor_outlives_its_episode():
 
 def test_a_diverging_inner_step_stops_the_run():
     with pytest.raises(CzslError, match=r"not finite.*inner_step"):
-        meta_train(build(), toy_data(), 2, EpisodicConfig(inner_step=1e38), seed=0)
+        meta_train(build(config=EpisodicConfig(inner_step=1e38)), toy_data(), 2, EpisodicConfig(), seed=0)
 
 
 def test_uneven_shots_weigh_every_pair_alike():
-    targets = balanced_targets(torch.tensor([0, 0, 0, 2]), 3)
-    assert targets.mean(0).tolist() == pytest.approx([0.5, 0, 0.5])
+    weights = Labelled.balanced(None, torch.tensor([0, 0, 0, 2])).weights
+    assert weights.tolist() == pytest.approx([2 / 3, 2 / 3, 2 / 3, 2])
+
+
+@pytest.mark.parametrize("cosine_decay", [False, True])
+def test_how_often_it_validates_changes_no_update(monkeypatch, cosine_decay):
+    monkeypatch.setattr("pipeline.training.state.TrainingState.restore_best", lambda _: None)
+    models, rates = [build(), build()], []
+    with register_optimizer_step_pre_hook(lambda optimiser, *_: rates.append(optimiser.param_groups[0]["lr"])):
+        for model, every in zip(models, (2, 6), strict=True):
+            config = EpisodicConfig(episodes=6, validate_every=every, learning_rate=0.01, cosine_decay=cosine_decay)
+            meta_train(model, toy_data(), 2, config, 0)
+    torch.testing.assert_close(*(model.state_dict() for model in models), rtol=0, atol=0)
+    expected = [1, 0.933, 0.75, 0.5, 0.25, 0.067] if cosine_decay else [1] * 6
+    assert [100 * rate for rate in rates] == pytest.approx(2 * expected, abs=1e-3)
+
+
+def test_gradients_are_clipped_to_the_param_and_not_at_all_without_it():
+    norms = []
+
+    def note(optimiser, *_):
+        norms.append(torch.cat([x.grad.flatten() for x in optimiser.param_groups[0]["params"]]).norm().item())
+
+    with register_optimizer_step_pre_hook(note):
+        for limit in (0.01, None):
+            meta_train(build(), toy_data(), 2, EpisodicConfig(episodes=1, max_gradient_norm=limit), 0)
+    assert norms[0] == pytest.approx(0.01, rel=1e-3)
+    assert norms[1] > 0.1

@@ -7,15 +7,15 @@ import sys
 import time
 from pathlib import Path
 
+import group_step
 import h5py
 import numpy as np
 import pytest
-import team_step
 import torch
 from toys import czsl, set_params
 
-from pipeline.storage.atomic import atomic_file, atomic_folder, write_text
 from pipeline.distributed import SINGLE_PROCESS
+from pipeline.storage.atomic import atomic_file, atomic_folder, write_text
 from pipeline.training.checkpoint import read_metadata
 
 TRAIN = ["train", "--dataset", "toy", "--model", "sad-sp", "--seed", "7"]
@@ -31,10 +31,10 @@ def start(*arguments, **options):
 
 def test_two_processes_give_one_processs_gradients(tmp_path):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    subprocess.run([*launcher, "--nproc-per-node=2", team_step.__file__, tmp_path / "x"], check=True, timeout=200)
-    together, alone = torch.load(tmp_path / "x", weights_only=True), team_step.gradients(SINGLE_PROCESS)
+    subprocess.run([*launcher, "--nproc-per-node=2", group_step.__file__, tmp_path / "x"], check=True, timeout=200)
+    together, alone = torch.load(tmp_path / "x", weights_only=True), group_step.gradients(SINGLE_PROCESS)
     assert len(alone["0: optimiser 0"]) == 8
-    assert "backbone.network.conv1.weight" in alone["1: optimiser 1"]
+    assert "backbone.network.layers.1.weight" in alone["1: optimiser 1"]
     torch.testing.assert_close(together, alone, rtol=1e-3, atol=1e-5)
 
 
@@ -53,7 +53,9 @@ def test_a_param_runs_extract_and_train_under_torchrun(finished, monkeypatch):
         np.testing.assert_allclose(together, alone[name], atol=1e-5)
     czsl(*TRAIN, "--mode", "end-to-end")
     assert read_metadata(Path(str(WEIGHTS).replace("-ff-", "-end-to-end-"))).history[0]["val/AUC"] > 30
-    monkeypatch.setattr(subprocess, "run", None)  # finished work starts no team, which on several machines would wait
+    monkeypatch.setattr(
+        subprocess, "run", None
+    )  # finished work starts no process, which on several machines would wait
     czsl("extract", "--dataset", "toy")
     czsl(*TRAIN, "--mode", "end-to-end")
 
@@ -77,7 +79,7 @@ def test_after_kill_9_two_commands_at_once_end_with_an_unbroken_runs_weights(fin
     assert not list(finished.rglob("*.partial"))
 
 
-@pytest.mark.parametrize("room", [1000, 100_000, 800_000])
+@pytest.mark.parametrize("room", [1000, 100_000, 400_000])
 def test_a_write_that_finds_no_room_leaves_the_old_cache_whole(finished, room):
     before = Path("data/features/toy.h5").read_bytes()
     limited = start(

@@ -10,10 +10,9 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from matplotlib.figure import Figure
-from toys import PATTERNS, ROOT, czsl, error_of, make_photos, read_table, run_stages, set_params
+from toys import PATTERNS, czsl, error_of, make_photos, read_table, run_stages, set_params
 
-from pipeline.training import bilevel, loop
+from pipeline.training import episodic_loop, loop
 
 RUN = "toy/open-world/sad-sp-ff-seed0"
 
@@ -25,7 +24,7 @@ def results(**wanted):
 
 def forbid_training(monkeypatch):
     monkeypatch.setattr(loop, "fit", None)
-    monkeypatch.setattr(bilevel, "meta_train", None)
+    monkeypatch.setattr(episodic_loop, "meta_train", None)
 
 
 def test_results_hold_every_run_once_and_the_models_learn(finished):
@@ -71,7 +70,7 @@ def test_the_pipelines_figures_are_those_of_score_on_its_own_probabilities(finis
         read_table(finished / "data/raw/toy/manifest.csv"),
         load_file(f"data/scores/{RUN}/scores.safetensors"),
     )
-    labels = np.stack([manifest[name].astype("category").cat.embeddings for name in ("state", "object")], 1)
+    labels = np.stack([manifest[name].astype("category").cat.codes for name in ("state", "object")], 1)
     scores = {
         f"{name}_scores": (0.7 + 0.25 * parts[f"test/{name}/attention"].astype(float)) * parts[f"test/{name}/plain"]
         + 0.05 * parts[f"test/{name}/disentangled"].astype(float)
@@ -92,6 +91,7 @@ def test_every_link_of_the_report_leads_somewhere_and_every_plot_is_shown(finish
     assert {path.resolve() for path in (finished / "reports").rglob("*.png")} <= linked
 
 
+@pytest.mark.renders
 def test_running_again_repeats_no_training_and_gives_the_same_bytes(finished, monkeypatch):
     def contents():
         return {
@@ -107,7 +107,7 @@ def test_running_again_repeats_no_training_and_gives_the_same_bytes(finished, mo
 
 def test_the_report_follows_params_and_refuses_another_gammas_results(finished):
     set_params(finished, models=["sad-sp"], episodic_models=[], seeds=[1], gamma2=0.1)
-    assert "another γ" in error_of("report")
+    assert "gamma2 was 0.25 and is now 0.1" in error_of("report")
     assert len(set(results()["model"])) == 6  # the last report is still whole
     czsl("evaluate", "--dataset", "toy")
     czsl("ablate", "--dataset", "toy")
@@ -117,34 +117,16 @@ def test_the_report_follows_params_and_refuses_another_gammas_results(finished):
     assert set(results(variant="full")["gamma2"]) == {0.1}
 
 
-def test_a_report_draws_only_the_plots_whose_inputs_changed_and_equals_one_drawn_afresh(finished, monkeypatch):
-    def report():
-        drawn.clear()
-        czsl("report")
-        return {path.name: path.read_bytes() for path in Path("reports").rglob("*.png")}
-
-    drawn, save = set(), Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda own, path, **how: drawn.add(path.name) or save(own, path, **how))
-    set_params(finished, gamma2=0.05, gamma3=0.9)
-    for stage in ("evaluate", "ablate", "analyse"):
-        czsl(stage, "--dataset", "toy", "--task", "open-world")
-    kept = report()
-    assert drawn == {"seen-unseen.png", "confidence.png", "gallery-ff.png"}
-    (finished / ".scratch/plots.safetensors").write_bytes(b"cut")
-    assert report() == kept
-    assert drawn == set(kept)
-
-
 @pytest.mark.parametrize("stage", ["infer", "evaluate", "gamma-grid"])
 def test_outputs_of_older_labels_are_refused(finished, stage):
     set_params(finished, download={"splits": {"seed": 9}})
     czsl("download", "--dataset", "toy")
-    assert "other images, labels or splits" in error_of(stage, "--dataset", "toy")
+    assert "the images, labels or splits changed" in error_of(stage, "--dataset", "toy")
 
 
 STORED = [
     ("data/features/toy.h5", ["train", "--dataset", "toy", "--seed", "7"]),
-    ("data/features/toy.labels.safetensors", ["train", "--dataset", "toy", "--task", "episodic"]),
+    ("data/features/toy.labels.safetensors", ["train", "--dataset", "toy", "--task", "episodic", "--seed", "7"]),
     (f"data/models/{RUN}/weights.safetensors", ["export", "--dataset", "toy", "--model", "sad-sp", "--seed", "0", "x"]),
     (f"data/scores/{RUN}/scores.safetensors", ["evaluate", "--dataset", "toy"]),
     ("data/results/toy/open-world/evaluate/sad-sp-ff-seed0.json", ["report"]),
@@ -187,6 +169,7 @@ def test_running_out_of_room_says_what_to_do(finished, monkeypatch, failure, rem
     assert remedy in error_of("train", "--dataset", "toy", "--seed", "7")
 
 
+@pytest.mark.renders
 def test_odd_labels_stay_text_and_small_data_skips_episodes(workspace, tmp_path):
     odd = {"red": "=1+1", "green": "<b>a|b</b>", "teal": r"$\x$", "left": "[x](y)", "right": "@ *z*", "top": "漢字"}
     table = make_photos(tmp_path / "photos", 6, list(odd)[:3], PATTERNS[:3])
@@ -210,23 +193,6 @@ def test_data_with_no_unseen_pairs_still_gets_a_report_and_tags(workspace, tmp_p
     assert results(metric="AUC").empty
     assert "accuracy@val-bias **100.0**" in (workspace / "reports/README.md").read_text()
     assert read_table(czsl("predict", "--dataset", "flat", table.parent / "images/000.png").stdout)["state"][0] == "red"
-
-
-def test_the_documented_plugin_trains_reports_and_tags(finished, photos, monkeypatch):
-    from pipeline.settings import registry
-
-    code = re.search(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.S)[1]
-    (finished / "bilinear.py").write_text(code)
-    monkeypatch.setitem(registry.MODELS, "bilinear", registry.Entry("", object))  # so that it is removed afterwards
-    options = {"models": {"bilinear": {"width": 16, "epochs": 30}}}
-    set_params(finished, plugins=["bilinear.py"], models=["bilinear"], episodic_models=[], seeds=[0], train=options)
-    run_stages("toy")
-    reported = results(task="open-world", split="test", metric="accuracy@val-bias")["value"].item()
-    test = read_table(finished / "data/raw/toy/manifest.csv").query("split == 'test'")
-    tags = read_table(czsl("predict", "--dataset", "toy", *test["image"]).stdout)
-    right = (tags[["state", "object"]].values == test[["state", "object"]].values).all(axis=1)
-    assert 100 * right.mean() == pytest.approx(reported, abs=1e-3)
-    assert reported > 40
 
 
 def test_data_too_small_to_split_says_so_in_the_report_and_in_predict(workspace, tmp_path):

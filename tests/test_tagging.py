@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from toys import COLOURS, czsl, error_of, picture, read_table, set_params, write_table
 
 import czsl as api
-from pipeline.evaluation.top_pairs import dense_top_pairs
 from pipeline.evaluation.space import PairSpace
+from pipeline.evaluation.top_pairs import dense_top_pairs
 from pipeline.tagging.export import Export
 from pipeline.tagging.tags import logit_probabilities, product_probabilities
 from pipeline.training.checkpoint import read_metadata
@@ -144,22 +144,35 @@ def test_refit_trains_on_every_photo_for_the_chosen_epochs(finished):
 
 
 @pytest.mark.parametrize("model", ["meta-facet", "metacgl", "visprod"])
-def test_adapt_learns_a_new_vocabulary_from_uneven_shots(finished, tmp_path, model):
-    names = {"red": "rot", "green": "grün", "navy blue": "blau", "left": "links", "stripes": "streifen"}
-    shots = {("red", "left"): 1, ("green", "stripes"): 6, ("navy blue", "left"): 2, ("red", "stripes"): 3}
+def test_adapt_learns_new_labels_from_uneven_shots_and_tags_pairs_that_they_never_show(finished, tmp_path, model):
+    names = {"red": "rot", "green": "grün", "navy blue": "blau", "yellow": "gelb"}
+    queries = [(colour, pattern) for colour in names for pattern in ("left", "stripes", "top", "box")]
+    names |= {"left": "links", "stripes": "streifen", "top": "oben", "box": "kasten"}
+    shots = {query: 1 + number % 3 for number, query in enumerate(queries) if number % 5}  # all but the diagonal
+    set_params(finished, seeds=[0], train_episodic={"models": {"metacgl": {"inner_step": 2.0, "width": 64}}})
+    czsl("train", "--dataset", "toy", "--task", "episodic", "--model", model)
     for (colour, pattern), count in shots.items():
         (folder := tmp_path / "support" / f"{names[colour]}_{names[pattern]}").mkdir(parents=True)
         for number in range(count):
-            picture(colour, pattern, 1000 + number).save(folder / f"{number}.png")
-    queries = [(colour, pattern) for colour in list(COLOURS)[:3] for pattern in ("left", "stripes")]
+            picture(colour, pattern, 1000 + number + 10 * queries.index((colour, pattern))).save(
+                folder / f"{number}.png"
+            )
     (tmp_path / "new").mkdir()
     for number, query in enumerate(queries):
-        picture(*query, 2000).save(tmp_path / f"new/{number}.png")
+        picture(*query, 2000).save(tmp_path / f"new/{number:02}.png")
     command = ["adapt", "--dataset", "toy", "--model", model, "--support", tmp_path / "support", tmp_path / "new"]
-    assert "no vector for these words: blau, grün, rot, links, streifen" in error_of(*command)
+    if model != "visprod":  # which reads no label vectors
+        assert "no vector for these words: blau, gelb, grün, rot, kasten, links, oben, streifen" in error_of(*command)
     set_params(finished, embed={"spellings": {new: old for old, new in names.items()}})
-    tags = read_table(czsl(*command, "--top-k", 6).stdout)
-    assert list(tags.groupby("image")["seen"].sum()) == [4] * 6
-    best = tags.query("rank == 1")[["state", "object"]].values
-    for query, tag in zip(queries, best, strict=True):
-        assert query not in shots or list(tag) == [names[label] for label in query]
+    tags = read_table(czsl(*command, "--top-k", 16).stdout)
+    assert list(tags.groupby("image")["seen"].sum()) == [12] * 16
+
+    def right(ranked):
+        best = ranked.groupby("image").first()[["state", "object"]].values
+        return {query for query, tag in zip(queries, best, strict=True) if list(tag) == [names[x] for x in query]}
+
+    unseen = set(queries) - shots.keys()
+    assert len(right(tags) - unseen) >= (6 if model == "metacgl" else 11)  # of 12, where chance gives fewer than 1
+    # So little meta-training leaves a lean to seen pairs. Among the four unseen ones, the right one must still lead.
+    assert right(tags[~tags["seen"]]) == unseen
+    assert len(right(tags) & unseen) >= 2 or model != "meta-facet"

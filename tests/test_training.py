@@ -10,7 +10,7 @@ from pipeline.evaluation.space import WORLDS, PairSpace
 from pipeline.models.base import PairModel, Problem
 from pipeline.models.registry import MODELS
 from pipeline.settings.training import TrainingConfig
-from pipeline.training import loop, progress
+from pipeline.training import loop, state
 from pipeline.training.inference import score_split
 from pipeline.training.sources import CachedSource
 
@@ -62,7 +62,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
 @pytest.mark.parametrize("damaged", [False, True])
 def test_a_broken_off_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, monkeypatch, damaged):
     unbroken, whole = fitted()
-    monkeypatch.setattr(progress, "SAVE_SECONDS", 0)
+    monkeypatch.setattr(state, "SAVE_SECONDS", 0)
     fitted(config=SCHEDULE.model_copy(update={"epochs": 3}), resume=tmp_path / "state")
     if damaged:
         (tmp_path / "state").write_bytes((tmp_path / "state").read_bytes()[:-9])
@@ -96,7 +96,9 @@ def test_a_pair_models_stored_leaders_are_those_of_its_dense_scores(tmp_path):
     spaces = [PairSpace.of(manifest, world) for world in WORLDS]
     assert [len(space.unseen) for space in spaces] == [6, 5]
     for space in spaces:
-        assert (stored.top_pairs(space, PAPER_BLEND).unseen.pair == space.unseen[dense[:, space.unseen].argmax(1)]).all()
+        assert (
+            stored.top_pairs(space, PAPER_BLEND).unseen.pair == space.unseen[dense[:, space.unseen].argmax(1)]
+        ).all()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -104,6 +106,6 @@ def test_weights_trained_on_a_gpu_give_the_same_scores_on_a_cpu():
     model, _ = fitted(device=torch.device("cuda"))
     on_gpu = score_split(model, CachedSource(FEATURES, torch.device("cuda")), MANIFEST, "test")
     fresh, _ = fitted(seed=1)
-    fresh.load_state_dict(progress.as_tensors(progress.as_arrays(model.state_dict())))
+    fresh.load_state_dict(state.as_tensors(state.as_arrays(model.state_dict())))
     on_cpu = score_split(fresh, CachedSource(FEATURES, CPU), MANIFEST, "test")
     np.testing.assert_allclose(on_gpu.state.plain, on_cpu.state.plain, atol=1e-4)

@@ -6,8 +6,8 @@ import pytest
 from toys import PATTERNS, ROOT, czsl, error_of, make_photos, set_params, write_table
 
 from pipeline.datasets.manifest import read_manifest
-from pipeline.settings.params import Params
 from pipeline.models.registry import EPISODIC_MODELS, MODELS
+from pipeline.settings.params import Params
 from pipeline.storage.digests import file_digest
 from stages.workspace.params import read_params
 
@@ -94,21 +94,11 @@ def test_init_commits_its_own_files_without_a_git_identity(tmp_path, monkeypatch
     assert status.stdout == "?? photo.jpg\n"
 
 
-@pytest.mark.parametrize("name", ["params.yaml", "dvc.yaml", "reports", "pipeline", ".dvc"])
+@pytest.mark.parametrize("name", ["params.yaml", "dvc.yaml", "reports", ".dvc"])
 def test_init_overwrites_nothing(tmp_path, name):
     (tmp_path / name).write_text("mine")
     assert name in error_of("init", tmp_path)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
-
-
-def test_init_on_a_workspace_only_mends_its_links(workspace):
-    params = (workspace / "params.yaml").read_text()
-    assert "a workspace already" in error_of("init", workspace)
-    (workspace / "stages").unlink()
-    (workspace / "stages").symlink_to("/another/machine")
-    czsl("init", workspace)
-    assert (workspace / "stages/cli.py").exists()
-    assert (workspace / "params.yaml").read_text() == params
 
 
 def test_add_replaces_shapes_once_keeps_comments_and_leaves_the_photos_alone(tmp_path, table, monkeypatch):

@@ -2,16 +2,26 @@
 
 import csv
 import io
+import os
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from click.testing import CliRunner
 from PIL import Image
 from ruamel.yaml import YAML
 
 from pipeline.datasets.manifest import Manifest, Row
+from pipeline.episodes.sampler import EpisodeSampler
+from pipeline.models.base import LabelEmbeddings
+from pipeline.settings.episodic import EpisodeSettings
 from pipeline.settings.params import merged
+from pipeline.training.episodic_loop import EpisodicData
+from pipeline.training.sources import CachedSource
 from stages.cli import main
 
 ROOT = Path(__file__).parent.parent
@@ -65,11 +75,43 @@ def error_of(*arguments):
     return czsl(*arguments, fails=True).stderr.partition("Error: ")[2]
 
 
-def run_stages(*datasets, first="extract"):
+def run_stages(*datasets, first="extract", report=True):
     for dataset in datasets:
         for stage in STAGES[STAGES.index(first) :]:
             czsl(stage, "--dataset", dataset)
-    czsl("report")
+    if report:
+        czsl("report")
+
+
+def write_stamps():
+    """As `download` does under DVC."""
+    assert CliRunner().invoke(main, ["download", "--dataset", "toy"], env={"DVC_STAGE": "download"}).exit_code == 0
+
+
+def dvc(*arguments, fails=False, **environment):
+    done = subprocess.run(
+        [sys.executable, "-m", "dvc", *arguments],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
+        check=False,
+    )
+    assert bool(done.returncode) == fails, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def git(*arguments):
+    return subprocess.run(["git", *map(str, arguments)], capture_output=True, text=True, check=True).stdout
+
+
+def stages_run(output):
+    return set(re.findall(r"Running stage '([\w-]+)", output)) - {"check", "download"}
+
+
+def relabel(table, number, colour):
+    lines = table.read_text().splitlines()
+    image, _, pattern = lines[1 + number].split(",")
+    table.write_text("\n".join([*lines[: 1 + number], f"{image},{colour},{pattern}", *lines[2 + number :], ""]))
 
 
 def set_params(root, **changes):
@@ -84,15 +126,15 @@ def write_word_vectors(path, words):
     return path
 
 
-def shrink(root, weights, **changes):
+def shrink(root, backbone, **changes):
     write_word_vectors(root / "words.txt", " ".join([*COLOURS, *PATTERNS]).split())
-    set_params(root, **merged(TINY, {"extract": {"weights": str(weights)}, "embed": {"vectors": "words.txt"}}))
+    set_params(root, **merged(TINY, {"extract": {"backbone": str(backbone)}, "embed": {"vectors": "words.txt"}}))
     set_params(root, **changes)
 
 
-def make_workspace(root, weights, **changes):
+def make_workspace(root, backbone, **changes):
     czsl("init", root)
-    shrink(root, weights, **changes)
+    shrink(root, backbone, **changes)
     return root
 
 
@@ -151,3 +193,25 @@ def additive_features(manifest, width=512, noise=1.0):
     states, objects = np.divmod(manifest.pairs, len(manifest.objects))
     by_state, by_object = (generator.normal(size=(len(names), width)) for names in (manifest.states, manifest.objects))
     return (by_state[states] + by_object[objects] + noise * generator.normal(size=(len(states), width))).astype("f4")
+
+
+def held_out_episodes(features_of, label_width=6, queries=2, val_episodes=20):
+    """A 12 × 12 grid whose two diagonal blocks are the train and the val split, so that they share no primitive."""
+    rows = [
+        row._replace(episodic_split=("train", "val")[int(row.state[1:]) // 6])
+        for row in grid_manifest(12, 12, per_pair=12).rows
+        if int(row.state[1:]) // 6 == int(row.object[1:]) // 6
+    ]
+    manifest, generator = Manifest(rows, Path()), torch.Generator().manual_seed(0)
+    rules = EpisodeSettings(ways=3, shots=[2], queries=queries, val_episodes=val_episodes)
+    samplers = {split: EpisodeSampler(manifest, split, rules) for split in ("train", "val")}
+    for axis in (0, 1):
+        assert not (samplers["train"].present.any(axis) & samplers["val"].present.any(axis)).any()
+    labels = LabelEmbeddings(
+        *torch.nn.functional.normalize(torch.randn(2, 12, label_width, generator=generator), dim=2)
+    )
+    return manifest, EpisodicData(CachedSource(features_of(manifest), torch.device("cpu")), labels, samplers, rules)
+
+
+def meta_loss(model, task):
+    return model.train().loss(model.adapt(task.support, task.labels), task)

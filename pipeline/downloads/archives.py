@@ -1,5 +1,6 @@
 """Tell a whole download from an error page or a cut file, and unpack it within its folder."""
 
+import functools
 import gzip
 import json
 import shutil
@@ -7,9 +8,9 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import Any
 
 import h5py
 
@@ -31,7 +32,7 @@ def flaw(path: Path, name: str) -> str | None:
             json.loads(path.read_bytes())
         elif name.endswith(".hdf5"):
             h5py.File(path, "r", locking=False).close()
-        elif not _sizes(path):
+        elif not list(_files(path)):
             return "it is an empty archive"
     except (*DAMAGE, OSError, ValueError):
         return "it is cut, or is another kind of file"
@@ -50,13 +51,13 @@ def unpack(archive: Path, folder: Path) -> None:
     """The folder appears whole or not at all. Only plain files are written."""
     try:
         with atomic_folder(folder) as partial:
-            sizes = _sizes(archive)
+            sizes = [size for _, size, _ in _files(archive)]
             require_space(partial.parent, sum(sizes), f"Unpacking {archive.name}")
             with progress_bar(f"unpack {archive.name}", len(sizes), "file") as bar:
-                for name, content in _files(archive):
+                for name, _, opened in _files(archive):
                     target = partial / _confined(archive, name)
                     target.parent.mkdir(parents=True, exist_ok=True)
-                    with content, target.open("wb") as file:
+                    with opened() as content, target.open("wb") as file:
                         shutil.copyfileobj(content, file)
                     bar.update()
     except DAMAGE as error:
@@ -72,32 +73,16 @@ def _confined(archive: Path, name: str) -> PurePosixPath:
     return path
 
 
-def _is_zip(archive: Path) -> bool:
+def _files(archive: Path) -> Iterator[tuple[str, int, Callable[[], Any]]]:
+    """The name and size of each plain file, and a function that opens it."""
     with archive.open("rb") as file:
-        return file.read(2) == b"PK"
-
-
-def _zip_files(zipped: zipfile.ZipFile) -> list[zipfile.ZipInfo]:
-    return [info for info in zipped.infolist() if not info.is_dir() and not stat.S_ISLNK(info.external_attr >> 16)]
-
-
-def _sizes(archive: Path) -> list[int]:
-    if _is_zip(archive):
+        is_zip = file.read(2) == b"PK"
+    if is_zip:
         with zipfile.ZipFile(archive) as zipped:
-            return [info.file_size for info in _zip_files(zipped)]
-    with tarfile.open(archive) as tar:
-        sizes = [member.size for member in tar if member.isfile()]
-        while tar.fileobj is not None and tar.fileobj.read(1 << 20):  # a cut shows only at the end of the stream
-            pass
-        return sizes
-
-
-def _files(archive: Path) -> Iterator[tuple[str, IO[bytes]]]:
-    if _is_zip(archive):
-        with zipfile.ZipFile(archive) as zipped:
-            yield from ((info.filename, zipped.open(info)) for info in _zip_files(zipped))
+            plain = (x for x in zipped.infolist() if not x.is_dir() and not stat.S_ISLNK(x.external_attr >> 16))
+            yield from ((x.filename, x.file_size, functools.partial(zipped.open, x)) for x in plain)
         return
     with tarfile.open(archive) as tar:
-        for member in tar:
-            if member.isfile() and (content := tar.extractfile(member)) is not None:
-                yield member.name, content
+        yield from ((x.name, x.size, functools.partial(tar.extractfile, x)) for x in tar if x.isfile())
+        while tar.fileobj is not None and tar.fileobj.read(1 << 20):  # a cut shows only at the end of the stream
+            pass

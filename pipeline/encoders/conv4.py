@@ -1,7 +1,8 @@
-"""Conv-4: Vinyals et al., "Matching Networks for One Shot Learning" (2016). It is trained from scratch."""
+"""Conv-4: Vinyals et al., "Matching Networks for One Shot Learning" (2016)."""
 
 from pathlib import Path
 
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from pipeline.encoders.base import Normalise, StagedEncoder
@@ -27,4 +28,7 @@ class Conv4(StagedEncoder):
 
 
 def build(spec: FeatureSpec, weights: Path | None) -> Conv4:
-    return Conv4(spec.widths[-1])
+    encoder = Conv4(spec.widths[-1])
+    if weights is not None:
+        encoder.load_state_dict(load_file(weights))
+    return encoder

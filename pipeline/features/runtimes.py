@@ -71,7 +71,7 @@ def onnx_network(backbone: nn.Module, crop: int, precision: str = FLOAT32) -> Ne
     graph = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # the tracing exporter is deprecated, and several times faster
         torch.onnx.export(
-            _Whole(backbone).eval(),
+            backbone.eval(),
             (torch.zeros(1, crop, crop, 3, dtype=torch.uint8),),
             graph,  # type: ignore[arg-type]
             dynamo=False,
@@ -85,17 +85,6 @@ def onnx_network(backbone: nn.Module, crop: int, precision: str = FLOAT32) -> Ne
     model = _quantised(graph.getvalue(), crop) if precision == INT8 else graph.getvalue()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     return lambda pixels: session.run(None, {"pixels": pixels})[0]
-
-
-class _Whole(nn.Module):
-    """Hides the encoder's optional argument, which the exporter would take for an input."""
-
-    def __init__(self, backbone: nn.Module) -> None:
-        super().__init__()
-        self.backbone = backbone
-
-    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        return self.backbone(pixels)
 
 
 def _quantised(graph: bytes, crop: int) -> bytes:

@@ -29,7 +29,7 @@ def store_name(spec: FeatureSpec, code: dict[str, str]) -> str:
 class FeatureStore:
     def __init__(self, folder: Path) -> None:
         self._folder, self._shards, self._place = folder, list[Path](), DiskIndex()
-        for shard in sorted(folder.glob("*.safetensors")):
+        for shard in sorted(folder.glob("[0-9a-f]" * 24 + ".safetensors")):
             try:
                 self._index(shard, read_arrays(shard, SHARD)[1]["hashes"])  # reading checks its checksum
             except CzslError as error:

@@ -12,6 +12,7 @@ from pipeline.reporting.dataset_page import DatasetReport, dataset_page
 from pipeline.reporting.records import groups, means_by, results_csv, results_frame, seed_count, where
 from pipeline.reporting.table import Table
 from pipeline.reporting.text import markdown
+from pipeline.storage.atomic import write_text
 
 PAPERS = {"sad-sp": "SAD-SP", "metacgl": "MetaCGL"}
 
@@ -23,11 +24,11 @@ def write_report(folder: Path, reports: Sequence[DatasetReport]) -> pd.DataFrame
         "sad-sp": open_world_tables.paper_tables(frame) | analysis_tables(frame, {x.name: x.findings for x in reports}),
         "metacgl": episodic_tables.paper_tables(frame, {report.name: report.audit for report in reports}),
     }
-    _write(folder / "results.csv", results_csv(frame))
+    write_text(folder / "results.csv", results_csv(frame))
     for paper, tables in papers.items():
         for name, table in tables.items():
             remark = [episodic_tables.NOT_COMPARABLE] if paper == "metacgl" and name != "table1" else []
-            _write(folder / paper / f"{name}.csv", table.csv())
+            write_text(folder / paper / f"{name}.csv", table.csv())
             _write_page(folder / paper / f"{name}.md", [table.section("#"), *remark])
     is_main = {report.name: lead(where(frame, dataset=report.name)) for report in reports}
     for report in reports:
@@ -87,9 +88,4 @@ def _front_page(
 
 
 def _write_page(path: Path, paragraphs: Iterable[str]) -> None:
-    _write(path, "\n\n".join(paragraphs) + "\n")
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8", newline="")
+    write_text(path, "\n\n".join(paragraphs) + "\n")

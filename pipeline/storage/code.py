@@ -17,31 +17,36 @@ NOT_FOLLOWED = (
 def code_digests(modules: Iterable[str], unused: Iterable[str] = (), plugins: Iterable[Path] = ()) -> dict[str, str]:
     """Each file's digest, by a name that is the same wherever it lies. The packages in `unused` are left out.
 
-    A plugin's imports are followed into its own folder too.
+    A plugin's imports are followed into its own folder too. Our own files are read once, as Python reads them once.
     """
     left_out, digests = tuple(f"{name}." for name in (*NOT_FOLLOWED, *unused)), {}
-
-    def follow(module: str, folder: Path) -> None:
-        ours = module.startswith(("pipeline.", "stages."))
-        if not f"{module}.".startswith(left_out) and (ours or folder != ROOT):
-            place = (folder := ROOT if ours else folder) / module.replace(".", "/")
-            for path in filter(Path.is_file, (Path(f"{place}.py"), *([] if ours else [place / "__init__.py"]))):
-                add(path, folder)
-
-    def add(path: Path, folder: Path) -> None:
-        if (name := path.relative_to(folder).as_posix()) not in digests:
-            digests[name] = hashlib.sha256(source := path.read_bytes()).hexdigest()[:16]
-            for module in _imports(source, name.rpartition("/")[0].replace("/", ".")):
-                follow(module, folder)
-
-    for module in modules:
-        follow(module, ROOT)
-    for plugin in plugins:
-        add(plugin, plugin.parent)
+    pending = [*((module, ROOT) for module in modules), *((plugin.stem, plugin.parent) for plugin in plugins)]
+    visited = set(pending)
+    for module, folder in pending:
+        if not f"{module}.".startswith(left_out) and (source := (_ours if folder is ROOT else _source)(module, folder)):
+            name, digest, imported = source
+            digests[name] = digest
+            places = {(x, ROOT if x.startswith(("pipeline.", "stages.")) else folder) for x in imported} - visited
+            visited |= places
+            pending += places
     return dict(sorted(digests.items()))
 
 
 @functools.cache
+def _ours(module: str, folder: Path) -> tuple[str, str, list[str]] | None:
+    source = _source(module, folder) if module.startswith(("pipeline.", "stages.")) else None
+    return source if source and not source[0].endswith("__init__.py") else None
+
+
+def _source(module: str, folder: Path) -> tuple[str, str, list[str]] | None:
+    """The module's file name, its digest and its imports, if it lies under the folder."""
+    stem = module.replace(".", "/")
+    for name in (name for name in (f"{module}.py", f"{stem}.py", f"{stem}/__init__.py") if (folder / name).is_file()):
+        text, package = (folder / name).read_bytes(), name.rpartition("/")[0].replace("/", ".")
+        return name, hashlib.sha256(text).hexdigest()[:16], _imports(text, package)
+    return None
+
+
 def _imports(source: bytes, package: str) -> list[str]:
     """All that might be a module, in functions too. Imports that only a type checker runs are left out."""
     pending, names = list[ast.AST](ast.parse(source).body), []

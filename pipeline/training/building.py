@@ -1,8 +1,9 @@
 """What both tasks share in building a model from its metadata, and in storing it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 import torch
 from torch import nn
@@ -13,7 +14,7 @@ from pipeline.models.end_to_end import Backbone
 from pipeline.models.registry import Entry
 from pipeline.settings.base import parse
 from pipeline.storage.arrays import Arrays
-from pipeline.training.checkpoint import CHECKPOINT, CheckpointMetadata, write_checkpoint
+from pipeline.training.checkpoint import CHECKPOINT, CheckpointMetadata, read_checkpoint, write_checkpoint
 from pipeline.training.state import as_arrays, as_tensors
 
 N = TypeVar("N", bound=nn.Module)
@@ -21,8 +22,16 @@ N = TypeVar("N", bound=nn.Module)
 
 @dataclass(frozen=True)
 class TrainedModel:
+    """A subclass for each task says how its model is built, and scores it."""
+
     metadata: CheckpointMetadata
     model: Any
+    build: ClassVar[Callable[..., Any]]
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        metadata, weights = read_checkpoint(path)
+        return cls(metadata, with_weights(cls.build(metadata), weights, path))
 
     def save(self, path: Path) -> None:
         write_checkpoint(path, self.metadata, as_arrays(self.model.state_dict()))

@@ -1,7 +1,8 @@
 """Train a few-shot model, on the cache or end to end."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,12 +15,12 @@ from pipeline.evaluation.scores import EVALUATED_SPLITS
 from pipeline.features.spec import FeatureSpec
 from pipeline.models.base import LabelEmbeddings
 from pipeline.models.end_to_end import AdaptedBackbone, EndToEndFewShot
-from pipeline.models.few_shot import EpisodicProblem, FewShotModel, GradientModel, Maml
+from pipeline.models.few_shot import EpisodicProblem, GradientModel, Maml
 from pipeline.models.registry import episodic_entry
 from pipeline.settings.episodic import EpisodicConfig
 from pipeline.settings.params import CACHED
-from pipeline.training.building import TrainedModel, seeded, trainable_backbone, with_weights
-from pipeline.training.checkpoint import CheckpointMetadata, read_checkpoint
+from pipeline.training.building import TrainedModel, seeded, trainable_backbone
+from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
 from pipeline.training.episodic_loop import EpisodicData, meta_train, run_episodes, validation_metrics
 from pipeline.training.search import Changes
@@ -29,12 +30,24 @@ from pipeline.training.sources import passes_over
 MOST_SCRATCH_RATE = 1e-3
 
 
-@dataclass(frozen=True)
+def build_few_shot_model(metadata: CheckpointMetadata, pretrained: Encoder | None = None) -> Any:
+    entry, config = episodic_entry(metadata.model), EpisodicConfig(**metadata.schedule)
+    widths, kind = metadata.recipe.widths_of(entry.stages), entry.load()
+    if entry.baseline and metadata.meta_learned:
+        kind = type(kind.__name__, (Maml, kind), {})  # the same network, with MAML's inner step
+    head = seeded(kind, EpisodicProblem(sum(widths), metadata.labels.get("width", 0), widths, config), entry, metadata)
+    if metadata.end_to_end is None:
+        return head
+    scratch = {"backbone_learning_rate": min(config.learning_rate, MOST_SCRATCH_RATE)}
+    # BatchNorm's statistics are always frozen here, since they would pass between queries.
+    changes = {"batch_norm": "frozen"} | ({} if metadata.recipe.weights_sha256 else scratch)
+    adapted = metadata.end_to_end["adapt_backbone"] and isinstance(head, GradientModel)
+    wrapper = AdaptedBackbone if adapted else EndToEndFewShot
+    return wrapper(trainable_backbone(metadata, entry, pretrained, **changes), head)
+
+
 class TrainedFewShot(TrainedModel):
-    @classmethod
-    def load(cls, path: Path) -> "TrainedFewShot":
-        metadata, weights = read_checkpoint(path)
-        return cls(metadata, with_weights(build_few_shot_model(metadata), weights, path))
+    build = staticmethod(build_few_shot_model)
 
     def score(self, data: Dataset) -> dict[str, np.ndarray]:
         """What happened in each val and test episode."""
@@ -46,13 +59,14 @@ class TrainedFewShot(TrainedModel):
 def train_few_shot(
     data: Dataset,
     model: str,
-    variant: Variant,
     mode: str = CACHED,
     seed: int = 0,
     changes: Changes | None = None,
     warm_start: TrainedModel | None = None,
     resume: Path | None = None,
     group: ProcessGroup = SINGLE_PROCESS,
+    *,
+    variant: Variant,
 ) -> TrainedFewShot:
     """Meta-train one variant, and keep the point with the best validation HM. See `train_open_world` for the rest."""
     entry, manifest, tuning = episodic_entry(model), data.manifest, data.params.end_to_end
@@ -69,8 +83,8 @@ def train_few_shot(
     network = build_few_shot_model(metadata, encoder).to(episodes.source.device).eval()
     with torch.no_grad():
         if warm_start:  # `prepare` may set more than the weights hold
-            network.get_submodule("head").prepare(passes_over(data.source(entry), manifest, rows), episodes.labels)  # type: ignore[operator]
-            network.get_submodule("head").load_state_dict(warm_start.model.state_dict())
+            network.head.prepare(passes_over(data.source(entry), manifest, rows), episodes.labels)
+            network.head.load_state_dict(warm_start.model.state_dict())
         else:
             network.prepare(passes_over(episodes.source, manifest, rows), episodes.labels)
     if variant.meta_learned and list(network.parameters()):
@@ -85,19 +99,3 @@ def episodic_data(data: Dataset, metadata: CheckpointMetadata) -> EpisodicData:
     source, settings = data.source(entry := episodic_entry(metadata.model), metadata), data.params.episodes
     labels = LabelEmbeddings(*(vectors.to(source.device) for vectors in data.labels(entry)))
     return EpisodicData(source, labels, make_samplers(data.manifest, settings), settings)
-
-
-def build_few_shot_model(metadata: CheckpointMetadata, pretrained: Encoder | None = None) -> FewShotModel:
-    entry, config = episodic_entry(metadata.model), EpisodicConfig(**metadata.schedule)
-    widths, kind = metadata.recipe.widths_of(entry.stages), entry.load()
-    if entry.baseline and metadata.meta_learned:
-        kind = type(kind.__name__, (Maml, kind), {})  # the same network, with MAML's inner step
-    head = seeded(kind, EpisodicProblem(sum(widths), metadata.labels.get("width", 0), widths, config), entry, metadata)
-    if metadata.end_to_end is None:
-        return head
-    scratch = {"backbone_learning_rate": min(config.learning_rate, MOST_SCRATCH_RATE)}
-    # BatchNorm's statistics are always frozen here, since they would pass between queries.
-    changes = {"batch_norm": "frozen"} | ({} if metadata.recipe.weights_sha256 else scratch)
-    adapted = metadata.end_to_end["adapt_backbone"] and isinstance(head, GradientModel)
-    wrapper = AdaptedBackbone if adapted else EndToEndFewShot
-    return wrapper(trainable_backbone(metadata, entry, pretrained, **changes), head)

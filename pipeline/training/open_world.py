@@ -1,7 +1,8 @@
 """Train an open-world model, on the cache or end to end."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -10,13 +11,13 @@ from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.encoders.base import Encoder
 from pipeline.errors import CzslError
 from pipeline.evaluation.scores import EVALUATED_SPLITS, SplitScores
-from pipeline.models.base import LabelEmbeddings, Model, PairModel, Problem, ProductModel
+from pipeline.models.base import LabelEmbeddings, PairModel, Problem, ProductModel
 from pipeline.models.end_to_end import end_to_end
 from pipeline.models.registry import model_entry
 from pipeline.settings.params import CACHED
 from pipeline.settings.training import TrainingConfig
-from pipeline.training.building import TrainedModel, seeded, trainable_backbone, with_weights
-from pipeline.training.checkpoint import CheckpointMetadata, read_checkpoint
+from pipeline.training.building import TrainedModel, seeded, trainable_backbone
+from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
 from pipeline.training.inference import score_split
 from pipeline.training.loop import fit
@@ -25,12 +26,22 @@ from pipeline.training.sources import passes_over
 from pipeline.training.tuning import set_choices, tune_on_validation
 
 
-@dataclass(frozen=True)
+def build_model(
+    metadata: CheckpointMetadata, pretrained: Encoder | None = None, labels: LabelEmbeddings | None = None
+) -> Any:
+    """`pretrained` starts the backbone of an end-to-end model. Stored weights need neither it nor `labels`."""
+    entry, names = model_entry(metadata.model), (metadata.states, metadata.objects)
+    widths, seen = metadata.recipe.widths_of(entry.stages), torch.tensor(metadata.seen_pairs)
+    if labels is None and metadata.labels:
+        labels = LabelEmbeddings(*(torch.zeros(len(kind), metadata.labels["width"]) for kind in names))
+    problem = Problem(len(names[0]), len(names[1]), sum(widths), seen, labels, widths, *names)
+    if not isinstance(model := seeded(entry.load(), problem, entry, metadata), ProductModel | PairModel):
+        raise CzslError(f"The model '{metadata.model}' must be a subclass of ProductModel, PairModel or FewShotModel.")
+    return end_to_end(trainable_backbone(metadata, entry, pretrained), model) if metadata.end_to_end else model
+
+
 class TrainedOpenWorld(TrainedModel):
-    @classmethod
-    def load(cls, path: Path) -> "TrainedOpenWorld":
-        metadata, weights = read_checkpoint(path)
-        return cls(metadata, with_weights(build_model(metadata), weights, path))
+    build = staticmethod(build_model)
 
     def score(self, data: Dataset) -> dict[str, SplitScores]:
         """On val and on test."""
@@ -88,8 +99,8 @@ def _train(
     model = build_model(metadata, encoder, data.labels(entry) if entry.label_vectors else None).to(source.device).eval()
     with torch.no_grad():
         if warm_start:  # `prepare` may set more than the weights hold
-            model.get_submodule("head").prepare(passes_over(data.source(entry), manifest, manifest.indices("train")))  # type: ignore[operator]
-            model.get_submodule("head").load_state_dict(warm_start.model.state_dict())
+            model.head.prepare(passes_over(data.source(entry), manifest, manifest.indices("train")))
+            model.head.load_state_dict(warm_start.model.state_dict())
         else:
             model.prepare(passes_over(source, manifest, manifest.indices("train")))
     state = fit(model, source, manifest, TrainingConfig(**metadata.schedule), metadata.seed, resume, group)
@@ -98,17 +109,3 @@ def _train(
         metadata = replace(metadata, merit=max(state.scores), chosen=tune_on_validation(model, source, manifest))
     set_choices(model, metadata.chosen)
     return TrainedOpenWorld(metadata, model.eval())
-
-
-def build_model(
-    metadata: CheckpointMetadata, pretrained: Encoder | None = None, labels: LabelEmbeddings | None = None
-) -> Model:
-    """`pretrained` starts the backbone of an end-to-end model. Stored weights need neither it nor `labels`."""
-    entry, names = model_entry(metadata.model), (metadata.states, metadata.objects)
-    widths, seen = metadata.recipe.widths_of(entry.stages), torch.tensor(metadata.seen_pairs)
-    if labels is None and metadata.labels:
-        labels = LabelEmbeddings(*(torch.zeros(len(kind), metadata.labels["width"]) for kind in names))
-    problem = Problem(len(names[0]), len(names[1]), sum(widths), seen, labels, widths, *names)
-    if not isinstance(model := seeded(entry.load(), problem, entry, metadata), ProductModel | PairModel):
-        raise CzslError(f"The model '{metadata.model}' must be a subclass of ProductModel, PairModel or FewShotModel.")
-    return end_to_end(trainable_backbone(metadata, entry, pretrained), model) if metadata.end_to_end else model

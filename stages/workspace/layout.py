@@ -102,6 +102,9 @@ class Workspace:
             self._manifests[version] = read_manifest(path)
         return self._manifests[version]
 
+    def inventory(self, dataset: str) -> Path:
+        return self.scratch / "inventory" / f"{dataset}.json"
+
     def audit(self, dataset: str) -> Path:
         return self.root / "data/results" / dataset / "audit.json"
 

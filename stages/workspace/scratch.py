@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 SKIPPED = Format("note", 1, "Run `dvc repro` to make it again.")
-ALWAYS_HASHED_BYTES = 1 << 22
+ALWAYS_HASHED_BYTES = 1 << 18
 
 
 @contextlib.contextmanager

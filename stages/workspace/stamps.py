@@ -26,6 +26,7 @@ END_TO_END_CODE = ("pipeline.encoders", "pipeline.models.end_to_end", "pipeline.
 LABEL_CODE = ("pipeline.labels", "stages.embed")
 # These choose among slow results or recombine them, so a change to one leaves those results good.
 CHEAP_PARAMS = ("search", "needed", "gamma2", "gamma3", "title")
+installed_version = cache(lambda: version("czsl"))
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Stamp:
     params: dict[str, Any]
     inputs: dict[str, str]
     code: dict[str, str]
-    version: str = field(default_factory=cache(lambda: version("czsl")), compare=False)
+    version: str = field(compare=False)
 
     @property
     def scratch_key(self) -> str:
@@ -52,7 +53,8 @@ def stamp_of(workspace: Workspace, name: str, run: Run, with_outputs: bool = Tru
     keys, modules = list(stage.params), [f"stages.{stage.function.split(':')[0]}"]
     unused, plugins = list[str](), list[Path]()
     if "model" in keys:
-        modules += [*run.entry.modules, *(["stages.train_episodic"] if name == "ablate-episodic" else [])]
+        modules += run.entry.modules
+        unused.append("pipeline.training.open_world" if run.task == EPISODIC else "pipeline.training.few_shot")
         plugins += run.entry.plugin_files
         keys += ["vectors"] * run.entry.label_vectors + ["backbone"] * (run.mode != CACHED)
         unused += [*END_TO_END_CODE * (run.mode == CACHED), *LABEL_CODE * (not run.entry.label_vectors)]
@@ -70,7 +72,7 @@ def stamp_of(workspace: Workspace, name: str, run: Run, with_outputs: bool = Tru
     code = code_digests(modules, unused, plugins)
     if name == "report":
         code["published.csv"] = file_digest(ROOT / "pipeline/reporting/published.csv")
-    return Stamp(json.loads(json.dumps(params)), inputs, code)
+    return Stamp(json.loads(json.dumps(params)), inputs, code, installed_version())
 
 
 def _dataset_inputs(workspace: Workspace, name: str, run: Run, keys: list[str]) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from pipeline.features.recipe import Recipe
+from pipeline.team import ALONE
+from stages.choose import Wanted
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -18,12 +21,9 @@ import czsl
 from czsl.models import Batch, Options, PairModel, PrimitiveScores, Problem, ProductModel, Step
 from pipeline.datasets.manifest import read_manifest
 from pipeline.features.cache import write_cache
-from pipeline.features.recipe import Recipe
-from pipeline.team import ALONE
 from pipeline.training.checkpoint import Card, read_card
 from stages.analyse import analyse
 from stages.check import check
-from stages.choose import Wanted
 from stages.download import download
 from stages.embed import embed
 from stages.evaluate import ablate, evaluate, gamma_grid

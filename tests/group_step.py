@@ -5,21 +5,22 @@ import sys
 import numpy as np
 import torch
 
-from pipeline.encoders.registry import ResNet18
+from pipeline.distributed import process_group
+from pipeline.encoders.conv4 import Conv4
 from pipeline.features.spec import STAGES
 from pipeline.models.base import Batch, Problem
-from pipeline.models.fine_tuned import Backbone, fine_tuned
+from pipeline.models.end_to_end import Backbone, end_to_end
+from pipeline.models.options import SadSpOptions
 from pipeline.models.sad_sp import SadSp
-from pipeline.settings.training import SadSpOptions, TrainingConfig
-from pipeline.distributed import process_group
+from pipeline.settings.training import TrainingConfig
 from pipeline.training.loop import make_optimisers, train_batch
 
 
 def gradients(group):
     """For a batch that parts unevenly, and one that leaves a process nothing."""
     torch.manual_seed(0)
-    head = SadSp(Problem(3, 4, 960, None), SadSpOptions(hidden_width=8, width=8, dropout=0))
-    model = fine_tuned(Backbone(ResNet18(), STAGES[1:], 1e-4, frozen_statistics=True), head).train()
+    head = SadSp(Problem(3, 4, 64, None), SadSpOptions(hidden_width=8, width=8, dropout=0))
+    model = end_to_end(Backbone(Conv4(16), STAGES[1:], 1e-4, frozen_statistics=True), head).train()
     pixels, labels = torch.randint(256, (5, 32, 32, 3), dtype=torch.uint8), torch.arange(5)
     optimisers, found = make_optimisers(model, TrainingConfig()), {}
 
@@ -31,7 +32,7 @@ def gradients(group):
         optimiser.register_step_pre_hook(record)
     start = {name: x.clone() for name, x in model.state_dict().items()}
     for size in (5, 1):
-        rows, share = group.part_of(np.arange(size))
+        rows, share = group.shard(np.arange(size))
         model.load_state_dict(start)
         losses = train_batch(model, optimisers, Batch(pixels[rows], labels[rows] % 3, labels[rows] % 4), group, share)
         found[f"losses of {size}"] = torch.tensor(list(losses.values()))
@@ -39,7 +40,8 @@ def gradients(group):
 
 
 if __name__ == "__main__":
-    with process_group("cpu") as joined:
-        result = gradients(joined)
-        if joined.is_main:
-            torch.save(result, sys.argv[1])
+    joined = process_group(torch.device("cpu"))
+    result = gradients(joined)
+    if joined.is_main:
+        torch.save(result, sys.argv[1])
+    torch.distributed.destroy_process_group()
