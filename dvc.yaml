@@ -4,15 +4,16 @@
 # `download` writes the stamps. A model that reads label vectors has those of `embed` in its own.
 stages:
   # It always runs, to notice what has changed. Unchanged photos are not read again.
+  # Its outputs persist, so that a mistake in params.yaml or in a table loses nothing.
   download:
     matrix: &datasets
       dataset: ${datasets}
     cmd: bin/czsl-stage download --dataset ${item.dataset}
     always_changed: true
     outs:
-      - data/raw/${item.dataset}/manifest.csv
-      - data/raw/${item.dataset}/imageless_pairs.json
-      - data/results/${item.dataset}/audit.json
+      - data/raw/${item.dataset}/manifest.csv: {persist: true}
+      - data/raw/${item.dataset}/imageless_pairs.json: {persist: true}
+      - data/results/${item.dataset}/audit.json: {persist: true}
       - data/stamps/${item.dataset}: {cache: false, persist: true}
 
   extract:

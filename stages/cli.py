@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from pipeline import __version__
 from pipeline.errors import CzslError
 from stages.failures import explained
 from stages.table import COMMANDS, STAGES
@@ -36,7 +37,7 @@ class Program(click.Group):
 
 
 @click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(package_name="czsl")
+@click.version_option(__version__)
 def main() -> None:
     """Compositional zero-shot learning. Messages go to stderr, and results to stdout."""
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -76,13 +76,13 @@ def _update(folder: Path) -> Iterator[str]:
             path.chmod(0o755 if name == LAUNCHER else 0o644)
             yield f"Wrote this version's {name}."
         elif name in ("dvc.yaml", LAUNCHER) and present != text.encode():
-            yield f"Kept {name}, which has been edited. To change over, carry your edits into {TEMPLATE / name}'s text."
+            yield f"Kept {name}, which has been edited. To change over, copy {TEMPLATE / name} and edit that."
     for name, lines in LINES.items():
         text = (folder / name).read_text(encoding="utf-8") if (folder / name).exists() else ""
         if missing := [line for line in lines if line not in text.splitlines()]:
             write_text(folder / name, "\n".join([*text.splitlines(), *missing, ""]))
             yield f"Added {', '.join(missing)} to {name}."
-    names_code = b"pipeline/" in (folder / "dvc.yaml").read_bytes()
+    names_code = b"data/checks" in (folder / "dvc.yaml").read_bytes()
     for link in (folder / name for name in ("pipeline", "stages") if folder.resolve() != PACKAGE.resolve().parent):
         target = PACKAGE.parent / link.name
         if (

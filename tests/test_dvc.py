@@ -69,6 +69,7 @@ def test_the_wheel_runs_the_pipeline_outside_the_checkout(tmp_path, backbone, ph
     refusal = dvc("exp", "run", "-S", "gamma3=0.9", fails=True)
     assert "gamma2 + gamma3" in refusal
     assert stages_run(refusal) == set()
+    assert (work / "data/raw/toy/manifest.csv").exists()
 
     # An upgrade into a second environment: this one.
     monkeypatch.chdir(work)

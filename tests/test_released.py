@@ -6,7 +6,6 @@ import shutil
 import subprocess
 import sys
 import warnings
-from importlib.metadata import version
 from operator import attrgetter
 from pathlib import Path
 
@@ -15,6 +14,7 @@ import numpy as np
 import pytest
 from toys import RELEASED, czsl, error_of, read_table, run_stages, set_params
 
+from pipeline import __version__
 from pipeline.old_names import NEW_NAMES
 
 TAGS = json.loads((RELEASED / "tags.json").read_text())
@@ -90,7 +90,7 @@ def test_every_row_of_the_table_of_old_names_leads_somewhere_and_new_names_do_no
 
 def test_the_version_is_past_the_last_release():
     """Or an upgrade would look like an edit to the code, and what users trained before it would be refused."""
-    assert tuple(map(int, version("czsl").split("."))) > (0, 1, 0)
+    assert tuple(map(int, __version__.split("."))) > (0, 1, 0)
 
 
 @pytest.mark.parametrize(

@@ -181,7 +181,7 @@ def test_after_an_upgrade_what_was_trained_still_tags_with_a_warning(work, monke
     tags, digests = czsl(*command).stdout, code.code_digests
     monkeypatch.setattr("stages.workspace.stamps.code_digests", lambda *x: digests(*x) | {"pipeline/new.py": ""})
     assert "the code in pipeline/new.py changed" in error_of(*command)
-    monkeypatch.setattr("stages.workspace.stamps.installed_version", lambda: "99.0")
+    monkeypatch.setattr("stages.workspace.stamps.__version__", "99.0")
     upgraded = czsl(*command)
     assert upgraded.stdout == tags
     assert "whose code differs. `dvc repro`" in upgraded.stderr

@@ -149,7 +149,9 @@ def test_adapt_learns_new_labels_from_uneven_shots_and_tags_pairs_that_they_neve
     queries = [(colour, pattern) for colour in names for pattern in ("left", "stripes", "top", "box")]
     names |= {"left": "links", "stripes": "streifen", "top": "oben", "box": "kasten"}
     shots = {query: 1 + number % 3 for number, query in enumerate(queries) if number % 5}  # all but the diagonal
-    set_params(finished, seeds=[0], train_episodic={"models": {"metacgl": {"inner_step": 2.0, "width": 64}}})
+    set_params(
+        finished, seeds=[0], train_episodic={"models": {"metacgl": {"width": 128, "hidden_width": 128, "episodes": 40}}}
+    )
     czsl("train", "--dataset", "toy", "--task", "episodic", "--model", model)
     for (colour, pattern), count in shots.items():
         (folder := tmp_path / "support" / f"{names[colour]}_{names[pattern]}").mkdir(parents=True)

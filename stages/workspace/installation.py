@@ -20,9 +20,9 @@ def use_this_installation(root: Path, under_dvc: bool = False) -> None:
     places = [str(Path(sys.argv[0]).parent)] * (Path(sys.argv[0]).name == "czsl-stage") + [
         sysconfig.get_path("scripts")
     ]
-    if not (found := shutil.which("czsl-stage", path=os.pathsep.join(places))) or not (root / ".dvc").is_dir():
+    if not (command := shutil.which("czsl-stage", path=os.pathsep.join(places))) or not (root / ".dvc").is_dir():
         return
-    program, record = Path(found).resolve(), root / RECORD
+    program, record = Path(command).resolve(), root / RECORD
     other = shutil.which("czsl-stage") if under_dvc else (root / LAUNCHER).is_symlink() and root / LAUNCHER
     is_shim = other and Path(other).is_file() and b"stages.cli" not in Path(other).read_bytes()
     if other and not is_shim and Path(other).resolve() != program:

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import logging
 import re
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -77,7 +78,7 @@ def replace_report(workspace: Workspace, built: Path) -> None:
     set_aside(workspace, [path for path in targets if path.exists() and path not in old])
     for target, new in targets.items():
         target.parent.mkdir(parents=True, exist_ok=True)
-        new.replace(target)
+        shutil.move(new, target)
     for path in old - targets.keys():
         path.unlink()
         prune(path.parent)
@@ -97,4 +98,4 @@ def set_aside(workspace: Workspace, paths: Iterable[Path]) -> None:
         folders = (workspace.root / f"set-aside{f'-{number}' * (number > 1)}" for number in itertools.count(1))
         target = next(x for x in (folder / path.relative_to(workspace.root) for folder in folders) if not x.exists())
         target.parent.mkdir(parents=True, exist_ok=True)
-        log.warning("%s is not czsl's, and lay where a stage writes. It is now %s.", path, path.rename(target))
+        log.warning("%s is not czsl's, and lay where a stage writes. It is now %s.", path, shutil.move(path, target))

@@ -3,11 +3,10 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from pipeline import __version__
 from pipeline.datasets.manifest import streamed_manifest
 from pipeline.encoders.loading import find_architecture
 from pipeline.encoders.registry import family_of
@@ -26,7 +25,6 @@ END_TO_END_CODE = ("pipeline.encoders", "pipeline.models.end_to_end", "pipeline.
 LABEL_CODE = ("pipeline.labels", "stages.embed")
 # These choose among slow results or recombine them, so a change to one leaves those results good.
 CHEAP_PARAMS = ("search", "needed", "gamma2", "gamma3", "title")
-installed_version = cache(lambda: version("czsl"))
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ def stamp_of(workspace: Workspace, name: str, run: Run, with_outputs: bool = Tru
     code = code_digests(modules, unused, plugins)
     if name == "report":
         code["published.csv"] = file_digest(ROOT / "pipeline/reporting/published.csv")
-    return Stamp(json.loads(json.dumps(params)), inputs, code, installed_version())
+    return Stamp(json.loads(json.dumps(params)), inputs, code, __version__)
 
 
 def _dataset_inputs(workspace: Workspace, name: str, run: Run, keys: list[str]) -> Iterator[tuple[str, str]]:
