@@ -1,12 +1,13 @@
 """`czsl-stage`. Commands import what they need when they run, so that `--help` and the cheap stages start at once."""
 
+import atexit
+import gc
 import io
 import json
 import logging
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,9 @@ class Program(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Compositional zero-shot learning. Messages go to stderr, and results to stdout."""
+    # Every stage is a new process. Python would spend two seconds of each on searching torch's modules for garbage.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     for package in ("pipeline", "stages"):
@@ -198,21 +202,25 @@ def check() -> None:
     check(open_workspace())
 
 
-def run_stage(stage: str, dataset: str, task: str | None = None, **run: Any) -> None:
-    from stages.dispatch import run_dataset_stage, run_model_stage, under_dvc
-    from stages.model_selection import RunFilter
+def add_stage(stage: str, summary: str) -> None:
+    tasks = click.option("--task", type=click.Choice(["open-world", "closed-world", "episodic"]), help="Default: all.")
+    only_dataset = click.option("--dataset", required=True, metavar="NAME")
+    options = together(run_options("all that params.yaml lists"), tasks) if STAGES[stage].task else only_dataset
 
-    if STAGES[stage].task:
-        run_model_stage(open_workspace(dataset), stage, RunFilter(dataset, **run), task)
-    else:
-        run_dataset_stage(open_workspace(dataset), stage, dataset, under_dvc())
+    @main.command(stage, help=summary)
+    @options
+    def command(dataset: str, task: str | None = None, **run: Any) -> None:
+        from stages.dispatch import run_dataset_stage, run_model_stage, under_dvc
+        from stages.model_selection import RunFilter
+
+        if STAGES[stage].task:
+            run_model_stage(open_workspace(dataset), stage, RunFilter(dataset, **run), task)
+        else:
+            run_dataset_stage(open_workspace(dataset), stage, dataset, under_dvc())
 
 
-for _name, _summary in COMMANDS.items():
-    _task = click.option("--task", type=click.Choice(["open-world", "closed-world", "episodic"]), help="Default: all.")
-    _dataset = click.option("--dataset", required=True, metavar="NAME")
-    _options = together(run_options("all that params.yaml lists"), _task) if STAGES[_name].task else _dataset
-    main.command(_name, help=_summary)(_options(partial(run_stage, _name)))
+for _command in COMMANDS.items():
+    add_stage(*_command)
 
 
 @main.command()

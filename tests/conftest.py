@@ -6,6 +6,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 os.environ["DVC_NO_ANALYTICS"] = "1"
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of DVC's many processes would compile czsl again
 
 import contextlib
 import itertools

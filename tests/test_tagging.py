@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import COLOURS, czsl, error_of, picture, read_table, set_params, write_table
+from toys import czsl, error_of, picture, read_table, set_params, write_table
 
 import czsl as api
 from pipeline.evaluation.space import PairSpace
