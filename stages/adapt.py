@@ -38,10 +38,8 @@ def adapted_tagger(workspace: Workspace, wanted: RunFilter, support_path: Path, 
     with tempfile.TemporaryDirectory() as folder:
         support = _read_support(support_path, columns, Path(folder))
         run, variant = _choose(workspace, wanted, len(support.rows) / len(np.unique(support.pairs)))
-        trained, data = (
-            TrainedFewShot.load(workspace.weights_file(run, variant.file_stem)),
-            open_dataset(workspace, run.dataset),
-        )
+        trained = TrainedFewShot.load(workspace.weights_file(run, variant.file_stem))
+        data = open_dataset(workspace, run.dataset)
         vectors = partial(embed_labels, support.states, support.objects, data.params.embed, workspace.home)
         return FewShotTagger(trained, replace(data, manifest=support, label_vectors=vectors))
 

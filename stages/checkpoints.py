@@ -54,13 +54,7 @@ def job(
     train: Any = partial(few_shot.train_few_shot, variant=Variant(*variant)) if variant else open_world.train_open_world
     warm = (few_shot.TrainedFewShot if variant else open_world.TrainedOpenWorld).load(Path(start)) if start else None
     dataset, _, *model_mode_and_seed = run
-    trained = train(
-        open_dataset(workspace, dataset),
-        *model_mode_and_seed,
-        changes,
-        warm,
-        Path(result).with_suffix(".resume"),
-        group,
-    )
+    resume = Path(result).with_suffix(".resume")
+    trained = train(open_dataset(workspace, dataset), *model_mode_and_seed, changes, warm, resume, group)
     if group.is_main:
         trained.save(Path(result))

@@ -1,6 +1,7 @@
 """clean and remove: free disk, and take a dataset out. Both delete only what czsl wrote."""
 
 import contextlib
+import io
 import json
 import logging
 import re
@@ -9,12 +10,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from ruamel.yaml import YAML
+
 from pipeline.datasets.manifest import IMAGELESS_FILE, Row
 from pipeline.errors import CzslError
 from pipeline.features.cache import open_cache
 from pipeline.features.store import store_name
 from pipeline.settings.params import BUILT_IN, ORIGIN
 from pipeline.sources.listing import WRITTEN_MARK
+from pipeline.storage.atomic import write_text
 from stages.workspace.freshness import recorded_stamp
 from stages.workspace.layout import Workspace
 from stages.workspace.ownership import OUTPUT_NAME, files_under, prune, report_files
@@ -60,10 +64,8 @@ def remove(workspace: Workspace, name: str) -> None:
         for section in ("sources", "overrides") if name not in BUILT_IN else ():
             (document.get(section) or {}).pop(name, None)
 
-    raw, tops = (
-        workspace.raw(name),
-        [workspace.root / "data" / x / name for x in ("models", "scores", "results", "stamps")],
-    )
+    raw = workspace.raw(name)
+    tops = [workspace.root / "data" / kind / name for kind in ("models", "scores", "results", "stamps")]
     with exclusively(workspace, "params"), exclusively(workspace, f"download-{name}"):
         remaining, save = edited_params(workspace.root / ORIGIN, unregister)
         marks = [path for path in files_under(raw) if path.name == WRITTEN_MARK]
@@ -71,25 +73,28 @@ def remove(workspace: Workspace, name: str) -> None:
         if marks and workspace.manifest_path(name).exists():
             manifest, written = workspace.manifest(name), {mark.parent for mark in marks}
             files += [path for path in map(manifest.path_of, manifest.rows) if path.parent in written]
-        files += [
-            workspace.manifest_path(name),
-            raw / IMAGELESS_FILE,
-            workspace.inventory(name),
-            workspace.features(name),
-            workspace.label_vectors(name),
-        ]
+        files += [workspace.manifest_path(name), raw / IMAGELESS_FILE, workspace.inventory(name)]
+        files += [workspace.features(name), workspace.label_vectors(name)]
         files += [path for path in report_files(workspace) if path.parent == workspace.reports / "datasets" / name]
         save()
+        _drop_from_lock(workspace.root / "dvc.lock", name)
         freed = _delete(files)
     for folder in (raw, *tops, workspace.reports / "datasets" / name):
         prune(folder)
     rest = f"The datasets are now {', '.join(remaining.datasets)}."
-    log.info(
-        "Removed '%s', and freed %.1f MB. %s `dvc repro` updates the report, and `czsl-stage clean` frees more.",
-        name,
-        freed / 1e6,
-        rest,
-    )
+    advice = "`dvc repro` updates the report, and `czsl-stage clean` frees more."
+    log.info("Removed '%s', and freed %.1f MB. %s %s", name, freed / 1e6, rest, advice)
+
+
+def _drop_from_lock(path: Path, dataset: str) -> None:
+    """DVC keeps the entries of stages that are gone, and `clean` keeps whatever they name."""
+    if path.exists():
+        lock, text = YAML().load(path), io.StringIO()
+        for name, stage in list(lock.get("stages", {}).items()):
+            if re.search(rf"czsl-stage \S+ --dataset {dataset}(?![\w-])", str(stage["cmd"])):
+                del lock["stages"][name]
+        YAML().dump(lock, text)
+        write_text(path, text.getvalue())
 
 
 def _delete(paths: Iterable[Path]) -> int:

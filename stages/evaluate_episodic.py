@@ -42,10 +42,8 @@ def evaluate_episodic(workspace: Workspace, run: Run) -> None:
 
 def ablate_episodic(workspace: Workspace, run: Run) -> None:
     """Retrain MetaCGL without each of its parts, at K = 5, or at the largest K if 5 is not among them."""
-    stamp, all_shots = (
-        begin(workspace, "ablate-episodic", run),
-        workspace.params.for_dataset(run.dataset).episodes.shots,
-    )
+    stamp = begin(workspace, "ablate-episodic", run)
+    all_shots = workspace.params.for_dataset(run.dataset).episodes.shots
     shots = ABLATED_SHOTS if ABLATED_SHOTS in all_shots else max(all_shots)
     ablations = [Variant(name, shots, True, option) for name, option in ABLATIONS.items() if run.model == ABLATED_MODEL]
 

@@ -42,11 +42,8 @@ def make_export(workspace: Workspace, wanted: RunFilter, refit: bool = False) ->
     run = best_run({run: evaluation.validation_score() for run, evaluation in on_val.items()}, measure)
     trained = open_world.TrainedOpenWorld.load(workspace.weights_file(run))
     if refit:
-        log.info(
-            "Training again on all %s photos, for %d epochs.",
-            f"{len(data.manifest.rows):,}",
-            trained.metadata.best_round,
-        )
+        photos, epochs = f"{len(data.manifest.rows):,}", trained.metadata.best_round
+        log.info("Training again on all %s photos, for %d epochs.", photos, epochs)
         trained = _refitted(workspace, run, trained.metadata)
     return Export.of(trained, data, open_evaluator(workspace, run)[0], refit)
 
@@ -55,13 +52,10 @@ def _refitted(workspace: Workspace, run: Run, metadata: CheckpointMetadata) -> o
     def make(result: Path) -> None:
         start, cached = None, run._replace(mode=CACHED)
         if metadata.end_to_end and metadata.end_to_end["warm_start"]:
-            start = _refitted(
-                workspace, cached, read_metadata(checkpoint_of(workspace, cached, best_settings(metadata.search)))
-            )
+            first = checkpoint_of(workspace, cached, best_settings(metadata.search))
+            start = _refitted(workspace, cached, read_metadata(first))
         data = open_dataset(workspace, run.dataset)
         open_world.refit(data, metadata, start, result.with_suffix(".resume")).save(result)
 
-    part = ["refit", metadata.as_plain()]
-    return open_world.TrainedOpenWorld.load(
-        made_once(workspace, CHECKPOINT, stamp_of(workspace, "train", run), make, part)
-    )
+    result = made_once(workspace, CHECKPOINT, stamp_of(workspace, "train", run), make, ["refit", metadata.as_plain()])
+    return open_world.TrainedOpenWorld.load(result)

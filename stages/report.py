@@ -38,9 +38,8 @@ def report(workspace: Workspace) -> None:
 def _gather(workspace: Workspace, dataset: str) -> DatasetReport:
     report, missing = DatasetReport(dataset, workspace.manifest(dataset), Audit.read(workspace.audit(dataset))), []
     stages = {name: stage.task for name, stage in STAGES.items() if stage.task and stage.folder == "results"}
-    require_current(
-        workspace, outputs := [(name, run) for name in stages for run in workspace.runs(dataset, stages[name])]
-    )
+    outputs = [(name, run) for name, task in stages.items() for run in workspace.runs(dataset, task)]
+    require_current(workspace, outputs)
     for stage, run in outputs:
         if not (path := workspace.results(run, stage)).exists():
             missing.append(f"{stage} for {run.name}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from mirror import rl_czsl, write_files
+from ruamel.yaml import YAML
 from toys import PATTERNS, czsl, error_of, make_photos, run_stages, set_params, write_stamps, write_table
 
 from stages.workspace.params import read_params
@@ -89,8 +90,11 @@ def test_remove_takes_out_all_of_one_dataset_and_nothing_of_another(finished, tm
     inside = make_photos(finished / "data/raw/inside", 1, ("red",), PATTERNS[:2])
     czsl("add", "inside", inside)
     set_params(finished, overrides={"toy": {"gamma2": 0.25}})
+    locked = "".join(f"  {x}:\n    cmd: bin/czsl-stage extract --dataset {x}\n" for x in ("toy", "toy-2"))
+    Path("dvc.lock").write_text(f"schema: '2.0'\nstages:\n{locked}")
     for name in ("toy", "inside"):
         czsl("remove", name)
+    assert list(YAML().load(Path("dvc.lock"))["stages"]) == ["toy-2"]
     params = read_params(finished / "params.yaml")
     assert (params.datasets, list(params.sources), list(params.overrides)) == (["packed"], ["packed"], ["shapes"])
     assert not [*Path("data").rglob("toy*"), *Path("reports").rglob("toy")]

@@ -12,6 +12,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+from packaging.version import Version
 from toys import RELEASED, czsl, error_of, read_table, run_stages, set_params
 
 from pipeline import __version__
@@ -90,7 +91,7 @@ def test_every_row_of_the_table_of_old_names_leads_somewhere_and_new_names_do_no
 
 def test_the_version_is_past_the_last_release():
     """Or an upgrade would look like an edit to the code, and what users trained before it would be refused."""
-    assert tuple(map(int, __version__.split("."))) > (0, 1, 0)
+    assert Version(__version__) > Version("0.1.0")
 
 
 @pytest.mark.parametrize(

@@ -74,10 +74,8 @@ class TmnNetwork(PairNetwork):
         A support set is set against its own pairs alone.
         """
         count, messages, losses = self._options.negatives, self.messages(batch.features), []
-        size, step = (
-            len(labels.states) * len(labels.objects),
-            2 * IMAGES_AT_ONCE if count else len(batch.pairs),
-        )
+        size = len(labels.states) * len(labels.objects)
+        step = 2 * IMAGES_AT_ONCE if count else len(batch.pairs)
         for part, pairs in zip(messages.split(step, dim=3), batch.pairs.split(step), strict=True):
             rivals, places = torch.cat([pairs, torch.randint(size, (count,)).to(pairs)]).unique(return_inverse=True)
             logits = self.gated(part, self.gates(labels, rivals))

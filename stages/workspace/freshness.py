@@ -69,10 +69,8 @@ def differences(workspace: Workspace, stage: str, run: Run, path: Path) -> tuple
     files = sorted({name for name, _ in then.code.items() ^ now.code.items()})
     if changes or not files or then.version == now.version:
         return changes + ([f"the code in {some_of(files, 3)} changed"] if files else []), None
-    theirs = [name for name in files if not name.startswith(("pipeline/", "stages/"))]
-    return [
-        f"the code in {name} changed" for name in theirs
-    ], f"some were made by czsl {then.version}, whose code differs"
+    in_plugins = [f"the code in {name} changed" for name in files if not name.startswith(("pipeline/", "stages/"))]
+    return in_plugins, f"some were made by czsl {then.version}, whose code differs"
 
 
 def recorded_stamp(path: Path) -> Stamp | None:

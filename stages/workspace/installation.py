@@ -17,10 +17,9 @@ LAUNCHER, RECORD = "bin/czsl-stage", ".dvc/tmp/czsl-program"
 
 
 def use_this_installation(root: Path, under_dvc: bool = False) -> None:
-    places = [str(Path(sys.argv[0]).parent)] * (Path(sys.argv[0]).name == "czsl-stage") + [
-        sysconfig.get_path("scripts")
-    ]
-    if not (command := shutil.which("czsl-stage", path=os.pathsep.join(places))) or not (root / ".dvc").is_dir():
+    called, scripts = Path(sys.argv[0]), sysconfig.get_path("scripts")
+    places = f"{called.parent}{os.pathsep}{scripts}" if called.name == "czsl-stage" else scripts
+    if not (command := shutil.which("czsl-stage", path=places)) or not (root / ".dvc").is_dir():
         return
     program, record = Path(command).resolve(), root / RECORD
     other = shutil.which("czsl-stage") if under_dvc else (root / LAUNCHER).is_symlink() and root / LAUNCHER

@@ -39,12 +39,8 @@ def _needed(workspace: Workspace, run: Run) -> Iterator[tuple[str, Any]]:
     """Whether a listed model would read the dataset's label vectors."""
     manifest = workspace.manifest(run.dataset)
     takes_part = {OPEN_WORLD: not manifest.why_no_open_world, EPISODIC: any(x.episodic_split for x in manifest.rows)}
-    yield (
-        "needed",
-        any(
-            x.entry.label_vectors for task in takes_part if takes_part[task] for x in workspace.runs(run.dataset, task)
-        ),
-    )
+    runs = [x for task in takes_part if takes_part[task] for x in workspace.runs(run.dataset, task)]
+    yield "needed", any(x.entry.label_vectors for x in runs)
 
 
 def _model(workspace: Workspace, run: Run) -> Iterator[tuple[str, Any]]:
