@@ -27,6 +27,7 @@ from safetensors.torch import save_file
 from pipeline.encoders.conv4 import Conv4
 from pipeline.models import registry
 from pipeline.sources import episodic_splits
+from stages.workspace import layout
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -63,6 +64,19 @@ def _episodic_splits_are_searched_once():
         return searched[key]
 
     episodic_splits._search = remembered
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _params_are_parsed_once():
+    """Parsing YAML is a quarter of a toy command's time."""
+    read, parsed = layout.read_params, {}
+
+    def remembered(path):
+        if (text := path.read_bytes()) not in parsed:
+            parsed[text] = read(path)
+        return parsed[text].model_copy(deep=True)
+
+    layout.read_params = remembered
 
 
 @pytest.fixture(scope="session")
