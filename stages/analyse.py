@@ -8,7 +8,7 @@ from pipeline.analysis.cases import accuracy_metrics
 from pipeline.analysis.findings import FINDINGS, Findings, attentions
 from pipeline.evaluation.results import Metric
 from pipeline.storage.arrays import read_arrays, write_arrays
-from stages.evaluate import empty_results, open_evaluator
+from stages.evaluate import empty_results, gamma_of, open_evaluator
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import made_once
 from stages.workspace.stamps import Stamp
@@ -26,9 +26,9 @@ def analyse(workspace: Workspace, run: Run) -> None:
         embeddings = embeddings_of(trained.model, data.source(run.entry, trained.metadata))
         write_arrays(result, FINDINGS, projections(data.manifest, embeddings), probe_metrics(data.manifest, embeddings))
 
-    results, settings = empty_results(workspace, "analyse", run), workspace.params.for_dataset(run.dataset)
+    results = empty_results(workspace, "analyse", run)
     if run.model == ANALYSED_MODEL and not workspace.manifest(run.dataset).why_no_open_world:
-        (evaluator, metadata), gamma = open_evaluator(workspace, run), (settings.gamma2, settings.gamma3)
+        (evaluator, metadata), gamma = open_evaluator(workspace, run), gamma_of(workspace, run)
         points, probes = read_arrays(made_once(workspace, FINDINGS, Stamp(**results.stamp), make), FINDINGS)
         Findings.of(evaluator, gamma, points).write(workspace.findings(run))
         claims = (ranking_metrics(*attentions(evaluator)) | probes).items()

@@ -18,12 +18,12 @@ CURVE_POINTS = 100
 
 
 def evaluate(workspace: Workspace, run: Run) -> None:
-    gamma = _gamma(workspace, run)
+    gamma = gamma_of(workspace, run)
     _measure(workspace, run, "evaluate", lambda evaluator: evaluator.main_metrics(gamma), with_curves=True)
 
 
 def ablate(workspace: Workspace, run: Run) -> None:
-    gamma = _gamma(workspace, run)
+    gamma = gamma_of(workspace, run)
     _measure(workspace, run, "ablate", lambda evaluator: evaluator.ablation_metrics(gamma))
 
 
@@ -43,7 +43,7 @@ def empty_results(workspace: Workspace, stage: str, run: Run) -> RunResults:
     return RunResults(run.dataset, run.model, run.mode, run.seed, run.entry.title, manifest=digest, stamp=stamp)
 
 
-def _gamma(workspace: Workspace, run: Run) -> tuple[float, float]:
+def gamma_of(workspace: Workspace, run: Run) -> tuple[float, float]:
     settings = workspace.params.for_dataset(run.dataset)
     return settings.gamma2, settings.gamma3
 
@@ -64,9 +64,9 @@ def _measure(
         if with_curves:
             curves = {
                 "training": as_columns(metadata.history),
-                "seen-unseen": _curve(evaluator, _gamma(workspace, run)),
+                "seen-unseen": _curve(evaluator, gamma_of(workspace, run)),
             }
-            confidence, shares = evaluator.confidence(_gamma(workspace, run))
+            confidence, shares = evaluator.confidence(gamma_of(workspace, run))
             curves |= {
                 name: {key: (100 * x).round(3).tolist() for key, x in columns.items()}
                 for name, columns in shares.items()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -15,6 +16,8 @@ from pipeline.models.registry import Entry
 from pipeline.settings.base import parse
 from pipeline.storage.arrays import Arrays
 from pipeline.training.checkpoint import CHECKPOINT, CheckpointMetadata, read_checkpoint, write_checkpoint
+from pipeline.training.dataset import Dataset
+from pipeline.training.sources import Source, passes_over
 from pipeline.training.state import as_arrays, as_tensors
 
 N = TypeVar("N", bound=nn.Module)
@@ -47,6 +50,24 @@ def trainable_backbone(metadata: CheckpointMetadata, entry: Entry, encoder: Enco
     """Without a pretrained `encoder` the weights are random. `changes` replace settings of `end_to_end`."""
     tuning, encoder = (metadata.end_to_end or {}) | changes, encoder or build_encoder(metadata.recipe)
     return Backbone(encoder, entry.stages, tuning["backbone_learning_rate"], tuning["batch_norm"] == "frozen")
+
+
+@torch.no_grad()
+def prepare_model(
+    model: Any,
+    data: Dataset,
+    entry: Entry,
+    source: Source,
+    rows: np.ndarray,
+    warm_start: TrainedModel | None,
+    *arguments: Any,
+) -> None:
+    """Call the model's `prepare` on the training rows. A warm start prepares the head on the cache, and loads it."""
+    if warm_start:  # `prepare` may set more than the weights hold
+        model.head.prepare(passes_over(data.source(entry), data.manifest, rows), *arguments)
+        model.head.load_state_dict(warm_start.model.state_dict())
+    else:
+        model.prepare(passes_over(source, data.manifest, rows), *arguments)
 
 
 def with_weights(network: N, weights: Arrays, path: Path) -> N:

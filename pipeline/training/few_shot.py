@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.encoders.base import Encoder
@@ -19,12 +18,11 @@ from pipeline.models.few_shot import EpisodicProblem, GradientModel, Maml
 from pipeline.models.registry import episodic_entry
 from pipeline.settings.episodic import EpisodicConfig
 from pipeline.settings.params import CACHED
-from pipeline.training.building import TrainedModel, seeded, trainable_backbone
+from pipeline.training.building import TrainedModel, prepare_model, seeded, trainable_backbone
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
 from pipeline.training.episodic_loop import EpisodicData, meta_train, run_episodes, validation_metrics
 from pipeline.training.search import Changes
-from pipeline.training.sources import passes_over
 
 # A backbone that starts from scratch learns at its model's rate, unless that is one meant for a handful of scalars.
 MOST_SCRATCH_RATE = 1e-3
@@ -81,12 +79,7 @@ def train_few_shot(
         encoder = None if tuning.from_scratch else data.encoder(metadata.recipe)
     episodes, rows = episodic_data(data, metadata), manifest.episodic_indices("train")
     network = build_few_shot_model(metadata, encoder).to(episodes.source.device).eval()
-    with torch.no_grad():
-        if warm_start:  # `prepare` may set more than the weights hold
-            network.head.prepare(passes_over(data.source(entry), manifest, rows), episodes.labels)
-            network.head.load_state_dict(warm_start.model.state_dict())
-        else:
-            network.prepare(passes_over(episodes.source, manifest, rows), episodes.labels)
+    prepare_model(network, data, entry, episodes.source, rows, warm_start, episodes.labels)
     if variant.meta_learned and list(network.parameters()):
         state = meta_train(network, episodes, variant.shots, config, seed, resume, group)
         metadata = replace(metadata, history=state.history, best_round=state.best_round, merit=max(state.scores))

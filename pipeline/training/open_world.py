@@ -16,13 +16,12 @@ from pipeline.models.end_to_end import end_to_end
 from pipeline.models.registry import model_entry
 from pipeline.settings.params import CACHED
 from pipeline.settings.training import TrainingConfig
-from pipeline.training.building import TrainedModel, seeded, trainable_backbone
+from pipeline.training.building import TrainedModel, prepare_model, seeded, trainable_backbone
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
 from pipeline.training.inference import score_split
 from pipeline.training.loop import fit
 from pipeline.training.search import Changes
-from pipeline.training.sources import passes_over
 from pipeline.training.tuning import set_choices, tune_on_validation
 
 
@@ -97,12 +96,7 @@ def _train(
     metadata = replace(metadata, states=manifest.states, objects=manifest.objects, seen_pairs=seen)
     source, encoder = data.source(entry, metadata), data.encoder(metadata.recipe) if metadata.end_to_end else None
     model = build_model(metadata, encoder, data.labels(entry) if entry.label_vectors else None).to(source.device).eval()
-    with torch.no_grad():
-        if warm_start:  # `prepare` may set more than the weights hold
-            model.head.prepare(passes_over(data.source(entry), manifest, manifest.indices("train")))
-            model.head.load_state_dict(warm_start.model.state_dict())
-        else:
-            model.prepare(passes_over(source, manifest, manifest.indices("train")))
+    prepare_model(model, data, entry, source, manifest.indices("train"), warm_start)
     state = fit(model, source, manifest, TrainingConfig(**metadata.schedule), metadata.seed, resume, group)
     metadata = replace(metadata, history=state.history, best_round=state.best_round)
     if len(manifest.indices("val")):
