@@ -41,22 +41,27 @@ download:
     seed: 0
     images_per_pair: 12
     size: 96
+    styles: false
 
 extract:
   backbone: timm/resnet18.a1_in1k
   weights: null
   resize: 256
   crop: 224
+  framing: null
   fast: false
 
 embed:
   encoder: sentence-transformers/all-MiniLM-L6-v2
   vectors: null
   spellings: {}
+  prompts: ["a photo of a {state} {object}.", "{state} {object}"]
+  partners: 8
 
 train:
   epochs: 60
   patience: 15
+  validate_every: 1
   batch_size: 256
   learning_rate: 2.0e-4
   weight_decay: 5.0e-5
@@ -72,7 +77,11 @@ train:
       rank: 384
       width: 512
       dropout: 0.3
+      landmarks: 2048
+      folds: 8
+      text: true
       discriminant: true
+      kernels: true
       networks: true
       habit_removal: true
       feasibility: true
@@ -134,6 +143,7 @@ train_episodic:
       stages: [stem, stage1, stage2, stage3, features]
       poolings: [mean]
       rank: 384
+      text: true
       whitening: true
       stage_weights: true
       label_prior: true

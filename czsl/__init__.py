@@ -1,4 +1,7 @@
-"""Compositional zero-shot learning: `train` a model or `load` one, `evaluate` anyone's scores, or `register_model`."""
+"""Compositional zero-shot learning.
+
+`train` a model, make one `from_names` or `load` one; `evaluate` anyone's scores; or `register_model`.
+"""
 
 import importlib.machinery
 import importlib.util
@@ -22,6 +25,6 @@ elif (
 from pipeline.errors import CzslError  # noqa: E402
 from pipeline.evaluation.external_scores import evaluate  # noqa: E402
 from pipeline.models.registry import register_model  # noqa: E402
-from pipeline.tagging import load, train  # noqa: E402
+from pipeline.tagging import from_names, load, train  # noqa: E402
 
-__all__ = ["CzslError", "evaluate", "load", "register_model", "train"]
+__all__ = ["CzslError", "evaluate", "from_names", "load", "register_model", "train"]

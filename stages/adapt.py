@@ -1,4 +1,4 @@
-"""adapt: learn new states and objects from a few labelled photos, with a dataset's few-shot model."""
+"""adapt: learn new states and objects from a few labelled photos, with a dataset's few-shot model or its text tower."""
 
 import logging
 import math
@@ -10,16 +10,21 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.datasets.manifest import Manifest
+from pipeline.encoders.registry import family_of
 from pipeline.episodes.metrics import summarise
 from pipeline.episodes.variants import Variant
 from pipeline.errors import CzslError
 from pipeline.labels.vectors import embed_labels
-from pipeline.settings.data import Columns
+from pipeline.settings.data import SIGLIP, Columns
 from pipeline.sources.assemble import check_images
 from pipeline.sources.layouts import read_layout
 from pipeline.storage.arrays import read_arrays
+from pipeline.tagging.export import Export
 from pipeline.tagging.few_shot import FewShotTagger
+from pipeline.tagging.tagger import Tagger
+from pipeline.tagging.training import with_features
 from pipeline.training.few_shot import TrainedFewShot
+from pipeline.training.open_world import train_open_world
 from stages.download import require_current_manifest
 from stages.evaluate_episodic import EPISODE_OUTCOMES
 from stages.inputs import open_dataset
@@ -34,14 +39,39 @@ log = logging.getLogger(__name__)
 MAX_PHOTO_PAIRS = 500_000
 
 
-def adapted_tagger(workspace: Workspace, wanted: RunFilter, support_path: Path, columns: Columns) -> FewShotTagger:
+def adapted_tagger(
+    workspace: Workspace, wanted: RunFilter, support_path: Path, columns: Columns
+) -> FewShotTagger | Tagger:
     with tempfile.TemporaryDirectory() as folder:
         support = _read_support(support_path, columns, Path(folder))
+        params = workspace.params.for_dataset(wanted.dataset)
+        if _falls_to_facet(workspace, wanted):
+            return _facet(workspace, wanted, support)
         run, variant = _choose(workspace, wanted, len(support.rows) / len(np.unique(support.pairs)))
         trained = TrainedFewShot.load(workspace.weights_file(run, variant.file_stem))
-        data = open_dataset(workspace, run.dataset)
-        vectors = partial(embed_labels, support.states, support.objects, data.params.embed, workspace.home)
-        return FewShotTagger(trained, replace(data, manifest=support, label_vectors=vectors))
+        names, prompts = (support.states, support.objects), workspace.scratch / "prompts"
+        vectors = partial(embed_labels, *names, params.embed, workspace.home, params.extract, prompts)
+        data = replace(open_dataset(workspace, run.dataset), manifest=support, label_vectors=vectors, text_vectors=None)
+        return FewShotTagger(trained, data)
+
+
+def _falls_to_facet(workspace: Workspace, wanted: RunFilter) -> bool:
+    """With a text tower, Facet needs no meta-training. It serves if asked for, or if no few-shot model can."""
+    dataset = Run(wanted.dataset)
+    if wanted.model not in (None, "facet") or not family_of(workspace.backbone(dataset)).text:
+        return False
+    runs = wanted.runs(workspace, EPISODIC) if wanted.model is None else []
+    is_trained = any(path.exists() for run in runs for path in workspace.outputs("train-episodic", run))
+    return not is_trained or bool(why_skipped(workspace, dataset))
+
+
+def _facet(workspace: Workspace, wanted: RunFilter, support: Manifest) -> Tagger:
+    log.info("Training Facet on these photos and their names, with the backbone of '%s'.", wanted.dataset)
+    manifest = Manifest([row._replace(split="train") for row in support.rows], support.folder)
+    places = workspace.home, support.folder, workspace.scratch, (device := workspace.params.device)
+    data = with_features(manifest, workspace.params.for_dataset(wanted.dataset), *places)
+    trained = train_open_world(data, "facet", seed=wanted.seed or 0)
+    return Tagger(Export.unmeasured(trained, data.encoder(data.spec)), support.folder, device)
 
 
 def _read_support(path: Path, columns: Columns, scratch: Path) -> Manifest:
@@ -63,7 +93,8 @@ def _read_support(path: Path, columns: Columns, scratch: Path) -> Manifest:
 def _choose(workspace: Workspace, wanted: RunFilter, shots: float) -> tuple[Run, Variant]:
     """Among the models trained at the K nearest to the support set's, the one with the best validation HM."""
     if reason := why_skipped(workspace, Run(wanted.dataset)):
-        raise CzslError(f"'{wanted.dataset}' has no few-shot model. {reason} Or adapt from another dataset's.")
+        other = f"Or adapt from another dataset's, or set extract.backbone to {SIGLIP}, which needs none."
+        raise CzslError(f"'{wanted.dataset}' has no few-shot model. {reason} {other}")
     require_current_manifest(workspace, wanted.dataset, refuse=False)
     nearest = min(workspace.params.for_dataset(wanted.dataset).episodes.shots, key=lambda k: abs(math.log(k / shots)))
     scores: dict[Run, dict[Variant, float]] = {run: {} for run in scored_runs(workspace, wanted, EPISODIC)}

@@ -29,8 +29,8 @@ log = logging.getLogger(__name__)
 
 # What czsl writes under .scratch, but for the locks, which another command may hold.
 SCRATCH_PATH = re.compile(
-    r"made/[0-9a-f-]{24,37}\.(safetensors|resume)|features/[0-9a-f]{24}/[0-9a-f]{24}\.safetensors|digests/[0-9a-f]{24}\.txt"
-    r"|plots\.safetensors"
+    r"made/[0-9a-f-]{24,37}\.(safetensors|resume)|(features|prompts)/[0-9a-f]{24}/[0-9a-f]{24}\.safetensors"
+    r"|digests/[0-9a-f]{24}\.txt|plots\.safetensors"
 )
 # How czsl's stored files begin, which is all that tells them from the user's in DVC's cache.
 STORED_START = re.compile(
@@ -51,6 +51,7 @@ def clean(workspace: Workspace, everything: bool = False) -> None:
     unused += [workspace.inventory(dataset) for dataset in workspace.params.datasets if everything]
     log.info("Freed %.1f MB.", _delete([*unused, *_unused_in_dvc_cache(workspace, not everything)]) / 1e6)
     prune(workspace.scratch / "features")
+    prune(workspace.scratch / "prompts")
 
 
 def remove(workspace: Workspace, name: str) -> None:
@@ -108,6 +109,7 @@ def _delete(paths: Iterable[Path]) -> int:
 
 def _scratch_in_use(workspace: Workspace) -> Iterator[str]:
     """The starts of the paths under .scratch that belong to the present outputs, or to unfinished training."""
+    yield "prompts/"  # they are small, and serve every dataset
     yield from (f"made/{path.name}" for path in workspace.scratch.glob("made/*.resume"))
     for path in files_under(*(workspace.root / "data" / kind for kind in ("features", "models", "scores", "results"))):
         with contextlib.suppress(CzslError):

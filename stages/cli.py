@@ -100,6 +100,13 @@ def columns_from(options: dict[str, Any]) -> dict[str, str]:
     return {key.removesuffix("_column"): options.pop(key) for key in list(options) if key.endswith("_column")}
 
 
+def name_options(text: str) -> Decorator:
+    def option(kind: str) -> Decorator:
+        return click.option(f"--{kind}", metavar="A,B|FILE", help=text.format(kind))
+
+    return together(option("states"), option("objects"))
+
+
 tagging_options = together(
     click.option("--top-k", type=click.IntRange(min=1), default=1, show_default=True, help="Tags for each image."),
     click.argument("paths", nargs=-1, required=True, type=PATH),
@@ -108,7 +115,11 @@ tagging_options = together(
 
 @main.command()
 @click.argument("folder", metavar="DIR", type=PATH)
-@click.option("--preset", type=click.Choice(["paper"]), help="The papers' datasets, weights and settings.")
+@click.option(
+    "--preset",
+    type=click.Choice(["paper", "photos"]),
+    help="The papers' settings, or SigLIP and Facet for your own photos.",
+)
 def init(folder: Path, preset: str | None) -> None:
     """Make a workspace, or bring one up to this installation."""
     from stages.init import init
@@ -121,15 +132,19 @@ def init(folder: Path, preset: str | None) -> None:
 @click.argument("path")
 @column_options("image", "state", "object", "split", "episodic_split")
 @click.option("--skip-bad-images", is_flag=True, help="Go on without missing or unreadable images.")
+@name_options("Further {}, with no photo yet. Tagging them needs a text tower.")
 def add(name: str, path: str, skip_bad_images: bool, **options: Any) -> None:
     """Register your own photos, and audit them.
 
     PATH is a table (CSV, TSV, xlsx), a folder of labelled folders, or a folder in the standard or RL-CZSL layout.
     """
     from pipeline.settings.data import Columns, Source
+    from pipeline.sources.names import read_names
     from stages.add import add
 
-    source = Source(path=path, columns=Columns(**columns_from(options)), skip_bad_images=skip_bad_images)
+    states, objects = (read_names(options[f"{x}s"], x) if options[f"{x}s"] else [] for x in ("state", "object"))
+    columns = Columns(**columns_from(options))
+    source = Source(path=path, columns=columns, skip_bad_images=skip_bad_images, states=states, objects=objects)
     click.echo(add(open_workspace(), name, source))
     click.echo(f"\n'{name}' is now in params.yaml. Next, run `dvc repro`.", err=True)
 
@@ -137,6 +152,8 @@ def add(name: str, path: str, skip_bad_images: bool, **options: Any) -> None:
 @main.command()
 @run_options("the best on validation", dataset_required=False)
 @click.option("--from", "exported", type=PATH, metavar="DIR", help="An exported model, in place of --dataset.")
+@name_options("The {} to choose from, by name alone. It needs no workspace.")
+@click.option("--backbone", metavar="NAME", help="With --states and --objects: a SigLIP or a CLIP. Default: SigLIP.")
 @click.option("--allowed", type=PATH, metavar="TABLE", help="Choose only among this table's states and objects.")
 @click.option("--unseen-share", type=click.FloatRange(0, 1), help="The expected share of photos of new pairs.")
 @tagging_options
@@ -144,12 +161,20 @@ def predict(
     exported: Path | None, allowed: Path | None, unseen_share: float | None, top_k: int, paths: list[Path], **run: Any
 ) -> None:
     """Tag images or folders, as CSV."""
-    if (run["dataset"] is None) if exported is None else any(value is not None for value in run.values()):
-        raise click.UsageError("Give either --dataset, with --model, --mode and --seed if you like, or --from.")
+    names, backbone = (run.pop("states"), run.pop("objects")), run.pop("backbone")
+    ways = [any(x is not None for x in way) for way in (run.values(), [exported], [*names, backbone])]
+    if sum(ways) != 1 or (ways[0] and run["dataset"] is None) or (ways[2] and None in names):
+        raise click.UsageError(
+            "Give either --dataset, with --model, --mode and --seed if you like, or --from, or --states and --objects."
+        )
+    from pipeline.tagging import from_names
     from stages.predict import open_tagger, print_tags, read_allowed
 
     pairs = None if allowed is None else read_allowed(allowed)
-    tagger = open_tagger(exported or open_workspace(run["dataset"]), run)
+    if ways[2]:
+        tagger = from_names(*names, extract={"backbone": backbone} if backbone else {})
+    else:
+        tagger = open_tagger(exported or open_workspace(run["dataset"]), run)
     print_tags(lambda bad: tagger.stream(paths, top_k, allowed=pairs, unseen_share=unseen_share, on_error=bad), paths)
 
 
@@ -179,7 +204,7 @@ def adapt(support: Path, top_k: int, paths: list[Path], **options: Any) -> None:
 
     columns = Columns(**columns_from(options), split="none", episodic_split="none")
     tagger = adapted_tagger(open_workspace(options["dataset"]), RunFilter(**options), support, columns)
-    print_tags(lambda bad: tagger.stream(paths, top_k, bad), paths)
+    print_tags(lambda bad: tagger.stream(paths, top_k, on_error=bad), paths)
 
 
 @main.command()

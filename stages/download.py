@@ -12,6 +12,7 @@ from pipeline.sources.assemble import Placement, assemble, check_images
 from pipeline.sources.audit import Audit
 from pipeline.sources.benchmarks import compare_counts, fetch_benchmark
 from pipeline.sources.layouts import read_layout
+from pipeline.sources.names import add_names
 from pipeline.sources.shapes import render_shapes
 from stages.workspace.layout import Workspace
 from stages.workspace.ownership import require_unmanaged
@@ -52,6 +53,8 @@ def prepare(workspace: Workspace, dataset: str) -> tuple[Manifest, Audit]:
         may_skip = settings.download.missing_images
         remedy = "Fetch the archive again, or raise download.missing_images in params.yaml to go on without them."
     check_images(listing, workspace.inventory(dataset), may_skip, remedy)
+    if source is not None:
+        add_names(listing, source.states, source.objects)
     if dataset in BENCHMARKS:  # a public benchmark keeps its own splits
         compare_counts(dataset, listing)
         splits = None

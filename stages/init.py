@@ -11,11 +11,12 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from pipeline.encoders.cost import announce
 from pipeline.errors import CzslError, first_line
 from pipeline.settings.params import ORIGIN
 from pipeline.storage.atomic import write_text
 from stages.workspace.installation import LAUNCHER, use_this_installation
-from stages.workspace.params import edited_params
+from stages.workspace.params import edited_params, read_params
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +61,7 @@ def init(folder: Path, preset: str | None) -> None:
     log.info(
         "Made the workspace %s. In it, run `czsl-stage add NAME PATH` for your own photos, and `dvc repro`.", folder
     )
+    announce(read_params(folder / ORIGIN).extract, folder, "params")
 
 
 def _update(folder: Path) -> Iterator[str]:

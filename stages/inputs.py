@@ -3,6 +3,7 @@
 from functools import cache, partial
 
 from pipeline.devices import tune_for_training
+from pipeline.labels.vectors import TEXT
 from pipeline.training.dataset import Dataset
 from stages.embed import label_vectors
 from stages.workspace.layout import Workspace
@@ -11,5 +12,6 @@ from stages.workspace.layout import Workspace
 def open_dataset(workspace: Workspace, name: str) -> Dataset:
     tune_for_training()
     params, vectors = workspace.params, cache(partial(label_vectors, workspace, name))
-    places = (workspace.home, workspace.scratch, params.device, params.memory_gb)
+    text = cache(partial(label_vectors, workspace, name, TEXT))
+    places = (workspace.home, workspace.scratch, params.device, params.memory_gb, text)
     return Dataset(workspace.manifest(name), workspace.features(name), params.for_dataset(name), vectors, *places)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import os
 import struct
 from collections.abc import Iterable, Iterator
@@ -72,16 +73,33 @@ def decode(content: bytes | Image.Image, least_side: int = AMPLE_SIDE) -> Image.
         raise BadImageError(f"cut or damaged ({first_line(error)})") from error
 
 
-def centre_crop(image: Image.Image, resize: int, crop: int) -> np.ndarray:
-    """torchvision's Resize(resize) then CenterCrop(crop), computing the kept pixels only. uint8 (crop, crop, 3)."""
-    short = min(image.size)
+def centre_crop(image: Image.Image, resize: int, crop: int, interpolation: str = "bilinear") -> np.ndarray:
+    """torchvision's Resize(resize) then CenterCrop(crop), computing the kept pixels only. uint8 (crop, crop, 3).
+
+    A bicubic crop is CLIP's, so it rounds an odd margin down, as transformers does.
+    """
+    short, rounded = min(image.size), math.floor if interpolation == "bicubic" else round
     corners = []
     for side in image.size:
         resized = int(resize * side / short)
-        start = round((resized - crop) / 2)
+        start = rounded((resized - crop) / 2)
         corners.append((start * side / resized, min((start + crop) * side / resized, side)))
     (left, right), (top, bottom) = corners
-    return np.asarray(image.resize((crop, crop), Image.Resampling.BILINEAR, box=(left, top, right, bottom)))
+    box = (left, top, right, bottom)
+    return np.asarray(image.resize((crop, crop), Image.Resampling[interpolation.upper()], box=box))
+
+
+def framed(image: Image.Image, resize: int, crop: int, framing: str, interpolation: str = "bilinear") -> np.ndarray:
+    """The square that a backbone reads, uint8 (crop, crop, 3). Padding has the median colour of the picture's edge."""
+    if framing == "crop":
+        return centre_crop(image, resize, crop, interpolation)
+    width, height = (crop if framing == "squash" else max(1, round(crop * x / max(image.size))) for x in image.size)
+    pixels = np.asarray(image.resize((width, height), Image.Resampling[interpolation.upper()]))
+    edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
+    square = np.full((crop, crop, 3), np.median(edge, axis=0), np.uint8)
+    top, left = (crop - height) // 2, (crop - width) // 2
+    square[top : top + height, left : left + width] = pixels
+    return square
 
 
 def is_litter(name: str) -> bool:

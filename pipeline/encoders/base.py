@@ -3,12 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
+from pipeline.errors import some_of
 from pipeline.features.spec import ARRAYS, LAST_STAGE, POOLINGS, STAGES
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -72,16 +75,27 @@ def evenly(levels: int) -> list[int]:
     return np.linspace(0, levels - 1, len(STAGES)).round().astype(int).tolist()
 
 
+def load_part(network: nn.Module, weights: Path, prefixes: dict[str, str]) -> None:
+    """Load the tensors whose names start with one of the prefixes, each of which is replaced by its value."""
+    with safe_open(weights, "pt") as file:
+        stored = {
+            new + name.removeprefix(old): name
+            for name in file.keys()  # noqa: SIM118
+            for old, new in prefixes.items()
+            if name.startswith(old)
+        }
+        wanted = [name for name in network.state_dict() if not name.endswith("num_batches_tracked")]
+        if missing := [name for name in wanted if name not in stored]:
+            raise ValueError(f"it lacks {some_of(missing, 3)}")
+        network.load_state_dict({name: file.get_tensor(stored[name]) for name in wanted}, strict=False)
+
+
 class Encoder(nn.Module, ABC):
-    """Turns images into named arrays of any width and, if it has a text tower, phrases into embeddings."""
+    """Turns images into named arrays of any width."""
 
     @abstractmethod
     def encode_images(self, pixels: Tensor, arrays: Sequence[str] | None = None) -> dict[str, Tensor]:
         """uint8 (images, height, width, 3) to (images, any width) each: all its arrays, or at least those named."""
-
-    def encode_text(self, phrases: Sequence[str]) -> Tensor | None:
-        """(phrases, width), in the space of the array `features`. None if there is no text tower."""
-        return None
 
     def forward(self, pixels: Tensor, arrays: Sequence[str] | None = None) -> Tensor:
         """The arrays side by side, (images, their widths)."""
@@ -90,19 +104,23 @@ class Encoder(nn.Module, ABC):
 
 
 class StagedEncoder(Encoder):
+    arrays: Sequence[str] = ARRAYS
+
     @abstractmethod
     def stages(self, pixels: Tensor) -> tuple[list[Tensor], Tensor | None]:
         """The maps of `STAGES`, and the network's embedding if that is not the mean of the last."""
 
     def encode_images(self, pixels: Tensor, arrays: Sequence[str] | None = None) -> dict[str, Tensor]:
-        (levels, embedding), arrays = self.stages(pixels), arrays or ARRAYS
+        (levels, embedding), arrays = self.stages(pixels), arrays or self.arrays
         wanted = {name.rpartition("/")[2] for name in arrays} | {LAST_STAGE}
         maps = {stage: x.float() for stage, x in zip(STAGES, levels, strict=True) if stage in wanted}
         means = {stage: mean_pool(x) for stage, x in maps.items()}
         pooled = means | ({} if embedding is None else {LAST_STAGE: embedding.float()})
         if set(arrays) - set(STAGES):
             with torch.autocast(pixels.device.type, enabled=False):
-                weights, grid = focus(maps[LAST_STAGE], pooled[LAST_STAGE]), list(map(int, levels[-1].shape[2:]))
+                # An embedding of another width has been projected out of the maps' space.
+                query = (pooled if pooled[LAST_STAGE].shape[1:] == means[LAST_STAGE].shape[1:] else means)[LAST_STAGE]
+                weights, grid = focus(maps[LAST_STAGE], query), list(map(int, levels[-1].shape[2:]))
                 pooled |= {POOLINGS[1] + stage: focus_pool(x, weights, grid) for stage, x in maps.items()}
                 pooled |= {POOLINGS[2] + stage: spread_pool(x, means[stage]) for stage, x in maps.items()}
         return pooled

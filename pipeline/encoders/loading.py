@@ -1,77 +1,140 @@
 """From params to a feature spec, and from a spec to its encoder."""
 
+import contextlib
 import importlib
 import json
+import math
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline.encoders.registry import FAMILIES, family_of
-from pipeline.encoders.weights import HUB_CONFIG, download, find_weights, local_file
+from pipeline.encoders.weights import HUB_CONFIG, Weights, find_weights, local_file, repository_file
 from pipeline.errors import CzslError, first_line
 from pipeline.features.spec import FeatureSpec
-from pipeline.settings.data import ExtractSettings
+from pipeline.settings.data import SIGLIP, ExtractSettings
 
 if TYPE_CHECKING:
     from pipeline.encoders.base import Encoder
+    from pipeline.encoders.text_tower import TextTower
+
+PROCESSOR_CONFIG = "preprocessor_config.json"
+# Pillow's numbers, as an image processor's config has them.
+INTERPOLATIONS = {2: "bilinear", 3: "bicubic"}
 
 
 def find_architecture(backbone: str, base: Path) -> tuple[str, str]:
-    """A spec's `backbone` and `config`, from a Hugging Face repository or a folder like one."""
-    local = local_file(backbone, base)
-    if local is None and backbone.startswith("timm/"):  # timm knows its own by name
+    """A spec's `backbone` and `config`, from a Hugging Face repository or a folder like one. No weights are fetched."""
+    if local_file(backbone, base) is None and backbone.startswith("timm/"):  # timm knows its own by name
         name = backbone.removeprefix("timm/")
         return (name.split(".")[0] if name.split(".")[0] in FAMILIES else name), "{}"
-    path = download(backbone, HUB_CONFIG) if local is None else local.with_name(HUB_CONFIG)
-    remedy = "Set extract.backbone to a timm model (timm/resnet50.a1_in1k) or a DINOv2 (facebook/dinov2-small)."
-    try:
+    path, name = repository_file(backbone, base, HUB_CONFIG), ""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
         config: dict[str, Any] = json.loads(path.read_text(encoding="utf-8"))
         if (name := config.get("model_type", "")) in FAMILIES:
-            return name, json.dumps({key: config[key] for key in FAMILIES[name].config_keys if key in config})
+            inputs = _image_processor(backbone, base) if FAMILIES[name].text else {}
+            return name, json.dumps(FAMILIES[name].described(config) | inputs)
         inputs = {key: value for key, value in config.get("pretrained_cfg", {}).items() if key in ("mean", "std")}
         if re.fullmatch(r"[\w.]+", config["architecture"]):  # timm would follow an address
             return config["architecture"], json.dumps(inputs)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        pass
-    raise CzslError(f"'{backbone}' has no {HUB_CONFIG} that describes a backbone czsl can build. {remedy}")
+    kind = f": its model_type is '{name}'" if name else ""
+    raise CzslError(
+        f"'{backbone}' has no {HUB_CONFIG} that describes a backbone czsl can build{kind}. "
+        f"Set extract.backbone to a SigLIP ({SIGLIP}), a CLIP, a ResNet (microsoft/resnet-18), a DINOv2 "
+        "(facebook/dinov2-small) or a timm model (timm/resnet50.a1_in1k)."
+    )
+
+
+def _image_processor(backbone: str, base: Path) -> dict[str, Any]:
+    """transformers 5 saves a whole processor in one file, with this as a section."""
+    path = repository_file(backbone, base, PROCESSOR_CONFIG)
+    try:
+        config = json.loads((path if path.exists() else path.with_name("processor_config.json")).read_bytes())
+        config = config.get("image_processor", config)
+        interpolation = INTERPOLATIONS[config.get("resample", 3)]
+        return {"image_mean": config["image_mean"], "image_std": config["image_std"], "interpolation": interpolation}
+    except (OSError, ValueError, KeyError, AttributeError) as error:
+        raise CzslError(
+            f"{path} is missing, or does not say how extract.backbone reads pictures. Copy it from the model's "
+            "repository, with tokenizer.json and tokenizer_config.json."
+        ) from error
+
+
+def has_text_tower(backbone: str, base: Path) -> bool:
+    return bool(family_of(find_architecture(backbone, base)[0]).text)
 
 
 def feature_spec(settings: ExtractSettings, base: Path, device: str) -> FeatureSpec:
-    """torch is imported only to ask the device what it can do, or an unfamiliar encoder what arrays it gives."""
-    (backbone, config), weights = find_architecture(settings.backbone, base), find_weights(settings.weights_name, base)
+    """An unfamiliar encoder is built and run before its weights are fetched. Only that, and `fast`, import torch."""
+    backbone, config = find_architecture(settings.backbone, base)
     family = family_of(backbone)
-    spec = FeatureSpec(backbone, weights.name, weights.sha256, *settings.sides, config=config, widths=family.widths)
+    spec = FeatureSpec(backbone, settings.weights_name, "", *settings.sides, config=config, widths=family.widths)
+    spec = replace(spec, framing=settings.framing or family.framing)
+    if family.text:
+        side = _trained_side(backbone, json.loads(config).get("vision_config", {}))
+        spec = replace(spec, resize=side, crop=side, interpolation=json.loads(config)["interpolation"])
     if settings.fast:
         from pipeline.devices import choose_device
         from pipeline.features.runtimes import fastest_precision
 
         precision = fastest_precision(backbone.startswith(family.int8), choose_device(device))
         spec = replace(spec, precision=precision, reduced_decoding=True)
-    if family.widths:
-        return spec
-    widths = array_widths(build_encoder(spec), spec.crop)
-    return replace(spec, arrays=list(widths), widths=list(widths.values()))
+    if not family.widths:
+        with _building(backbone, None):
+            if describe := getattr(importlib.import_module(family.module), "describe", None):
+                spec = replace(spec, config=describe(backbone, config))
+        widths = array_widths(build_encoder(spec), spec.crop)
+        spec = replace(spec, arrays=list(widths), widths=list(widths.values()))
+    weights = find_weights(settings.weights_name, base)
+    return replace(spec, weights_sha256=weights.sha256, revision=weights.revision)
 
 
-def build_encoder(spec: FeatureSpec, weights: Path | None = None) -> "Encoder":
+def _trained_side(backbone: str, vision: dict[str, int]) -> int:
+    """A config leaves out what is transformers' default. NaFlex has no size, and is given its square grid."""
+    if backbone == "siglip2":
+        return math.isqrt(vision.get("num_patches", 256)) * vision.get("patch_size", 16)
+    return vision.get("image_size", 224)
+
+
+@contextlib.contextmanager
+def _building(backbone: str, weights: Path | None) -> Iterator[None]:
     try:
-        return importlib.import_module(family_of(spec.backbone).module).build(spec, weights).eval()
+        yield
     except CzslError:
         raise
     except Exception as error:  # the libraries raise many kinds
         raise CzslError(
-            f"The backbone '{spec.backbone}' cannot be built from {weights or 'its stored description'}: "
+            f"The backbone '{backbone}' cannot be built from {weights or 'its description'}: "
             f"{first_line(error)}. Check extract.backbone and extract.weights, or fetch the file again."
         ) from error
 
 
+def build_encoder(spec: FeatureSpec, weights: Path | None = None) -> "Encoder":
+    with _building(spec.backbone, weights):
+        return importlib.import_module(family_of(spec.backbone).module).build(spec, weights).eval()
+
+
 def pretrained_encoder(spec: FeatureSpec, base: Path) -> "Encoder":
     """With the very weights that the spec names, if it names any. A relative path to them starts at `base`."""
-    weights = find_weights(spec.weights, base) if spec.weights_sha256 else None
+    weights = find_weights(spec.weights, base, spec.revision) if spec.weights_sha256 else None
     if weights and weights.sha256 != spec.weights_sha256:
         raise CzslError(f"{weights.path} has changed since the features were extracted. Run `dvc repro`.")
     return build_encoder(spec, weights.path if weights else None)
+
+
+def pretrained_text_tower(name: str, weights: Weights, base: Path) -> "TextTower":
+    """`name` is the repository or folder that has the config and the tokenizer."""
+    (backbone, config), revision = find_architecture(name, base), weights.revision if weights.name == name else ""
+
+    def file(file_name: str) -> Path:
+        if not (path := repository_file(name, base, file_name, revision)).is_file():
+            raise CzslError(f"{path} is missing, and the text tower needs it. Copy it from the model's repository.")
+        return path
+
+    with _building(backbone, weights.path):
+        return importlib.import_module(family_of(backbone).text).build_text(backbone, config, weights.path, file).eval()
 
 
 def array_widths(encoder: "Encoder", crop: int) -> dict[str, int]:

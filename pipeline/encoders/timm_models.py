@@ -15,25 +15,41 @@ from pipeline.features.spec import FeatureSpec
 
 
 class TimmEncoder(StagedEncoder):
-    """`config` may hold the `mean` and `std` of its inputs."""
+    """`config` may hold the `mean` and `std` of its inputs. With `embedding`, it gives what its classifier reads."""
 
     def __init__(self, name: str, config: dict[str, Any], crop: int, weights: Path | None) -> None:
         super().__init__()
         listed = timm.get_pretrained_cfg(name, allow_unregistered=True) or timm.models.PretrainedCfg()
         options: dict[str, Any] = {"img_size": crop} if listed.fixed_input_size else {}
+        self._whole = config.get("embedding", False)
         with torch.device("meta"):
-            levels = evenly(len(timm.create_model(name, features_only=True, **options).feature_info.info))
+            outline = timm.create_model(name, features_only=not self._whole, **options)
+        levels = evenly(len(outline.feature_info))
         if weights is not None:
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
-        self.net: Any = timm.create_model(name, features_only=True, out_indices=sorted(set(levels)), **options)
+        self._levels = sorted(set(levels))
+        options |= {"num_classes": 0} if self._whole else {"features_only": True, "out_indices": self._levels}
+        self.net: Any = timm.create_model(name, **options)
         self.normalise = Normalise(config.get("mean", listed.mean), config.get("std", listed.std))
-        self._places = [sorted(set(levels)).index(level) for level in levels]
+        self._places = [self._levels.index(level) for level in levels]
 
-    def stages(self, pixels: Tensor) -> tuple[list[Tensor], None]:
+    def stages(self, pixels: Tensor) -> tuple[list[Tensor], Tensor | None]:
+        if self._whole:
+            last, maps = self.net.forward_intermediates(self.normalise(pixels), indices=self._levels)
+            return [maps[place] for place in self._places], self.net.forward_head(last, pre_logits=True)
         maps = self.net(self.normalise(pixels))
         if getattr(self.net, "output_fmt", None) == "NHWC":
             maps = [x.permute(0, 3, 1, 2) for x in maps]
         return [maps[place] for place in self._places], None
+
+
+def describe(backbone: str, config: str) -> str:
+    """A transformer gives its own embedding. The config says so, since czsl 0.1's checkpoints read the mean token."""
+    with torch.device("meta"):
+        network = timm.create_model(backbone)
+    attends = any("Attention" in type(layer).__name__ for layer in network.modules())
+    is_transformer = attends and hasattr(network, "forward_intermediates")
+    return json.dumps(json.loads(config) | {"embedding": True}) if is_transformer else config
 
 
 def build(spec: FeatureSpec, weights: Path | None) -> TimmEncoder:

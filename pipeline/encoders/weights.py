@@ -17,9 +17,12 @@ HUB_FILE, HUB_CONFIG = "model.safetensors", "config.json"
 
 @dataclass(frozen=True)
 class Weights:
+    """`revision` is the hub's commit, for weights that came from there."""
+
     name: str
     path: Path
     sha256: str
+    revision: str = ""
 
 
 def local_file(name: str, base: Path) -> Path | None:
@@ -31,19 +34,33 @@ def local_file(name: str, base: Path) -> Path | None:
     return None if is_hub_name and not path.exists() else path
 
 
-def find_weights(name: str, base: Path) -> Weights:
+def find_weights(name: str, base: Path, revision: str = "") -> Weights:
     """`name` is a file or a folder (relative to `base`), a Hugging Face repository, or `TORCHVISION`."""
     path = local_file(name, base)
     if path is None:
-        path = download(name, HUB_FILE)
+        path = download(name, HUB_FILE, revision)
+        revision = "" if name == TORCHVISION else path.parent.name
     elif not path.is_file():
         raise CzslError(
             f"The weights file {path} does not exist. Put it there, or correct extract.backbone or extract.weights."
         )
-    weights = Weights(name, path, file_digest(path))
+    weights = Weights(name, path, file_digest(path), revision)
     if name == TORCHVISION and weights.sha256 != TORCHVISION_SHA256:
         raise CzslError(f"{path} is not torchvision's ResNet18: its checksum differs. Delete it and run again.")
     return weights
+
+
+def repository_file(name: str, base: Path, file: str, revision: str = "") -> Path:
+    """A file of a Hugging Face repository, or of a folder like one, where it need not exist."""
+    local = local_file(name, base)
+    return download(name, file, revision) if local is None else local.with_name(file)
+
+
+def is_at_hand(name: str, base: Path) -> bool:
+    """Whether a repository's weights need no download."""
+    from huggingface_hub import try_to_load_from_cache
+
+    return local_file(name, base) is not None or isinstance(try_to_load_from_cache(name, HUB_FILE), str)
 
 
 def is_safetensors(path: Path) -> bool:
@@ -51,13 +68,13 @@ def is_safetensors(path: Path) -> bool:
         return file.read(9)[8:] == b"{"
 
 
-def download(name: str, file: str) -> Path:
+def download(name: str, file: str, revision: str = "") -> Path:
     try:
-        return _from_torchvision() if name == TORCHVISION else _from_hub(name, file)
+        return _from_torchvision() if name == TORCHVISION else _from_hub(name, file, revision or None)
     except Exception as error:  # each HTTP client and hub version has errors of its own
         address = TORCHVISION_URL if name == TORCHVISION else f"https://huggingface.co/{name}/resolve/main/{file}"
         remedy = "extract.weights in params.yaml to that file's path"
-        if file == HUB_CONFIG:
+        if file != HUB_FILE:
             remedy = f"extract.backbone in params.yaml to a folder that holds it and {HUB_FILE}"
         raise CzslError(
             f"The backbone '{name}' could not be downloaded: {first_line(error)}. Check the name and the "
@@ -65,11 +82,11 @@ def download(name: str, file: str) -> Path:
         ) from error
 
 
-def _from_hub(repository: str, file: str) -> Path:
+def _from_hub(repository: str, file: str, revision: str | None) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    cached = try_to_load_from_cache(repository, file)
-    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
+    cached = try_to_load_from_cache(repository, file, revision=revision)
+    return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file, revision=revision))
 
 
 def _from_torchvision() -> Path:

@@ -57,4 +57,5 @@ class RunResults:
 
 
 def as_columns(records: list[dict[str, float | None]]) -> dict[str, list[Any]]:
-    return {key: [record.get(key) for record in records] for key in (records[0] if records else ())}
+    keys = dict.fromkeys(key for record in records for key in record)
+    return {key: [record.get(key) for record in records] for key in keys}

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from pipeline.datasets.images import AMPLE_SIDE, BadImageError, InMemory, centre_crop, decode, read_bytes
+from pipeline.datasets.images import AMPLE_SIDE, BadImageError, InMemory, decode, framed, read_bytes
 from pipeline.devices import choose_device
 from pipeline.features.runtimes import cpu_network, torch_network
 from pipeline.features.spec import INT8, FeatureSpec
@@ -38,7 +38,7 @@ class FeatureExtractor:
 
     def __init__(self, backbone: nn.Module, spec: FeatureSpec, device_name: str) -> None:
         device = choose_device(str(device_name))
-        self._resize, self._crop = spec.resize, (crop := spec.crop)
+        self._frame, crop = spec.frame, spec.crop
         self._least_side = spec.resize if spec.reduced_decoding else AMPLE_SIDE
         self._on_cpu = device.type == "cpu" or spec.precision == INT8
         self._batch_size = max(1, CPU_BATCH_PIXELS // crop**2) if self._on_cpu else ACCELERATOR_BATCH
@@ -60,7 +60,7 @@ class FeatureExtractor:
             path, content = (image, None) if isinstance(image, Path) else image
             try:
                 content = read_bytes(path) if content is None else content
-                pixels.append(centre_crop(decode(content, self._least_side), self._resize, self._crop))
+                pixels.append(framed(decode(content, self._least_side), *self._frame))
             except BadImageError as error:
                 batch.failures.append((path, str(error)))
             else:

@@ -25,7 +25,8 @@ class FeatureSpec:
     """Everything but the picture that decides a feature.
 
     `backbone` is an encoder family's name, or a timm model's, and `config` is what else builds it, as JSON. The encoder
-    gives the named `arrays`. Their `widths` repeat if there are fewer, so one for each stage is enough.
+    gives the named `arrays`. Their `widths` repeat if there are fewer, so one for each stage is enough. `revision` is
+    the hub's commit that the weights came from, if they came from there.
     """
 
     backbone: str
@@ -38,6 +39,9 @@ class FeatureSpec:
     config: str = "{}"
     widths: Sequence[int] = RESNET18_WIDTHS
     arrays: Sequence[str] = ARRAYS
+    framing: str = "crop"
+    interpolation: str = "bilinear"
+    revision: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "widths", tuple(map(int, self.widths)))
@@ -58,7 +62,13 @@ class FeatureSpec:
     @property
     def transform(self) -> str:
         decoding = "reduced JPEG decoding, " if self.reduced_decoding else ""
-        return f"{decoding}upright RGB, bilinear resize {self.resize}, centre crop {self.crop}, normalised"
+        cropped = f"resize {self.resize}, centre crop" if self.framing == "crop" else self.framing
+        return f"{decoding}upright RGB, {self.interpolation} {cropped} {self.crop}, normalised"
+
+    @property
+    def frame(self) -> tuple[int, int, str, str]:
+        """The arguments of `pipeline.datasets.images.framed`."""
+        return self.resize, self.crop, self.framing, self.interpolation
 
     @property
     def digest(self) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,14 @@ def encode_phrases(phrases: Sequence[str], encoder: str) -> np.ndarray:
             mask = tokens["attention_mask"][:, :, None]
             vectors.append(((model(**tokens).last_hidden_state * mask).sum(1) / mask.sum(1)).float().numpy())
     return np.concatenate(vectors)
+
+
+def encoder_revision(encoder: str) -> str:
+    """The hub's commit that `encode_phrases` has read. A folder has none."""
+    from huggingface_hub import try_to_load_from_cache
+
+    cached = None if Path(encoder).is_dir() else try_to_load_from_cache(encoder, "config.json")
+    return Path(cached).parent.name if isinstance(cached, str) else ""
 
 
 def _load(encoder: str) -> tuple[Any, Any]:

@@ -1,56 +1,112 @@
 """The vectors of a dataset's labels, and their file."""
 
+import contextlib
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from pipeline.encoders.loading import has_text_tower
 from pipeline.errors import CzslError, some_of
-from pipeline.labels.encoder import encode_phrases
+from pipeline.features.spec import short_name
+from pipeline.labels.encoder import encode_phrases, encoder_revision
+from pipeline.labels.prompts import embed_in_prompts
 from pipeline.labels.word_vectors import look_up_phrases
 from pipeline.labels.words import label_words
-from pipeline.settings.data import EmbedSettings
-from pipeline.storage.arrays import read_arrays, write_arrays
+from pipeline.settings.data import OWN_TOWER, EmbedSettings, ExtractSettings
+from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
+from pipeline.storage.digests import value_digest
 from pipeline.storage.formats import Format
 
 LABEL_VECTORS = Format("label vector file", 1, "Run `czsl-stage embed`, or `dvc repro`, to make it again.")
+# A file may also hold the vectors from the backbone's text tower, under this prefix.
+TEXT = "text/"
 
 
 @dataclass(frozen=True)
 class LabelVectors:
-    """Unit vectors, (states, width) and (objects, width), and the encoder or file that they came from."""
+    """Unit vectors, (states, width) and (objects, width), the encoder or file that they came from, and its revision."""
 
     states: list[str]
     objects: list[str]
     state_vectors: np.ndarray
     object_vectors: np.ndarray
     origin: str
+    revision: str = ""
+
+    def described(self, settings: EmbedSettings) -> dict[str, Any]:
+        """What a checkpoint records of the vectors that it was trained with."""
+        rows = np.concatenate([self.state_vectors, self.object_vectors])
+        digest = value_digest(rows.tobytes().hex())
+        return {"width": rows.shape[1], "sha256": digest, "revision": self.revision, "embed": settings.model_dump()}
+
+    def stored(self, prefix: str = "") -> tuple[Arrays, dict[str, object]]:
+        """A file's arrays and its description."""
+        fields = {prefix + name: value for name, value in vars(self).items()}
+        return {name: fields.pop(name) for name in list(fields) if name.endswith("_vectors")}, fields
 
     def write(self, path: Path) -> None:
-        arrays = {"state_vectors": self.state_vectors, "object_vectors": self.object_vectors}
-        about = {"states": self.states, "objects": self.objects, "origin": self.origin}
-        write_arrays(path, LABEL_VECTORS, arrays, about)
+        write_arrays(path, LABEL_VECTORS, *self.stored())
 
     @classmethod
-    def read(cls, path: Path) -> "LabelVectors":
+    def read(cls, path: Path, prefix: str = "") -> "LabelVectors":
         arrays, about = read_arrays(path, LABEL_VECTORS)
-        if not arrays:
+        if f"{prefix}state_vectors" not in arrays:
             raise CzslError(f"{path} holds no vectors. {LABEL_VECTORS.remedy}")
-        return cls(**about, state_vectors=arrays["state_vectors"], object_vectors=arrays["object_vectors"])
+        fields: dict[str, Any] = under(arrays | about, prefix)
+        return cls(**{name: value for name, value in fields.items() if "/" not in name})
 
 
-def embed_labels(states: Sequence[str], objects: Sequence[str], settings: EmbedSettings, base: Path) -> LabelVectors:
-    """Paths in the settings are relative to `base`."""
-    labels = [*states, *objects]
-    phrases = [" ".join(label_words(label, settings.spellings)) for label in labels]
+def label_tower(settings: EmbedSettings, extract: ExtractSettings, base: Path) -> ExtractSettings | None:
+    """The model whose text tower `embed.encoder` names, if it names one."""
+    if settings.vectors is None and settings.encoder == OWN_TOWER:
+        if not has_text_tower(extract.backbone, base):
+            raise CzslError(
+                f"embed.encoder is '{OWN_TOWER}', and {extract.backbone} has no text tower. Name a sentence encoder "
+                "there, or set extract.backbone to a SigLIP or a CLIP."
+            )
+        return extract
+    with contextlib.suppress(CzslError):  # a sentence encoder is no backbone
+        if settings.vectors is None and has_text_tower(settings.encoder, base):
+            return ExtractSettings(backbone=settings.encoder)
+    return None
+
+
+def embed_labels(
+    states: Sequence[str],
+    objects: Sequence[str],
+    settings: EmbedSettings,
+    base: Path,
+    extract: ExtractSettings | None = None,
+    cache: Path | None = None,
+    device: str = "auto",
+) -> LabelVectors:
+    """Paths in the settings are relative to `base`. The rest is for a text tower, which keeps its work in `cache`."""
+    if tower := label_tower(settings, extract or ExtractSettings(), base):
+        with tempfile.TemporaryDirectory() as folder:
+            vectors, revision = embed_in_prompts(states, objects, settings, tower, base, cache or Path(folder), device)
+        return _unit_vectors(states, objects, vectors, short_name(tower.weights_name), revision)
+    phrases = [" ".join(label_words(label, settings.spellings)) for label in (*states, *objects)]
     if settings.vectors is not None:
         vectors = look_up_phrases(phrases, base / Path(settings.vectors).expanduser())
-    else:
-        folder = base / Path(settings.encoder).expanduser()
-        vectors = encode_phrases(phrases, str(folder) if folder.is_dir() else settings.encoder)
-    origin, lengths = settings.vectors or settings.encoder, np.linalg.norm(vectors, axis=1, keepdims=True)
+        return _unit_vectors(states, objects, vectors, settings.vectors)
+    encoder = str(local) if (local := base / Path(settings.encoder).expanduser()).is_dir() else settings.encoder
+    return _unit_vectors(states, objects, encode_phrases(phrases, encoder), settings.encoder, encoder_revision(encoder))
+
+
+def from_own_tower(settings: EmbedSettings) -> EmbedSettings:
+    """The settings that give the vectors which the backbone's `features` can be compared with."""
+    return settings.model_copy(update={"encoder": OWN_TOWER, "vectors": None})
+
+
+def _unit_vectors(
+    states: Sequence[str], objects: Sequence[str], vectors: np.ndarray, origin: str, revision: str = ""
+) -> LabelVectors:
+    labels, lengths = [*states, *objects], np.linalg.norm(vectors, axis=1, keepdims=True)
     if blank := [labels[index] for index in np.flatnonzero(lengths == 0)]:
         raise CzslError(f"{origin} gives zeros for {some_of(blank)}. Give each a spelling under embed.spellings.")
     vectors = (vectors / lengths).astype(np.float32)
-    return LabelVectors(list(states), list(objects), vectors[: len(states)], vectors[len(states) :], origin)
+    return LabelVectors(list(states), list(objects), vectors[: len(states)], vectors[len(states) :], origin, revision)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -23,13 +23,23 @@ class LabelEmbeddings(NamedTuple):
     objects: Tensor
 
 
+class Prompting(NamedTuple):
+    """For a model that runs the text tower itself: the labels in words, a pair's prompt, and the tower's loader."""
+
+    states: Sequence[str]
+    objects: Sequence[str]
+    prompt: Callable[[str, str], str]
+    load_tower: Callable[[], Any]
+
+
 @dataclass(frozen=True)
 class Problem:
     """What a model may know before it sees an image. `seen_pairs`, (pairs,), holds `state * objects + object`.
 
     `labels` are unit vectors, for a model whose entry asks for them. It must keep what it needs of them among its
     weights: they are zeros when stored weights are about to be loaded. `array_widths` are the widths of the cached
-    arrays that make up a feature.
+    arrays that make up a feature. With `has_text` the labels come from the backbone's text tower, and `prompting` is
+    given while the model is being trained.
     """
 
     states: int
@@ -40,6 +50,8 @@ class Problem:
     array_widths: tuple[int, ...] = ()
     state_names: Sequence[str] = ()
     object_names: Sequence[str] = ()
+    has_text: bool = False
+    prompting: Prompting | None = None
 
 
 class Batch(NamedTuple):
@@ -114,3 +126,28 @@ class EvidenceModel(PairModel):
 
     def pair_scores(self, features: Tensor) -> Tensor:
         return self.weigh(self.evidence(features))
+
+
+class Terms(NamedTuple):
+    """The three parts of a pair's logit: (images, states), (images, objects) and (states, objects)."""
+
+    states: Tensor
+    objects: Tensor
+    pairs: Tensor
+
+
+class StackedModel(EvidenceModel):
+    """A weighted sum of experts. `pipeline.training.stacking` fits the weights on images that the experts never saw.
+
+    If validation shows few unseen pairs, it cross-validates too, over at most `folds` folds.
+    """
+
+    folds: int
+
+    @abstractmethod
+    def stacked(self) -> list[str]:
+        """The scalar buffers that weigh the experts. None may be negative, and each starts at its prior."""
+
+    @abstractmethod
+    def terms(self, evidence: Tensor, weights: dict[str, Tensor]) -> Terms:
+        """The sum at these weights, in which it is linear."""

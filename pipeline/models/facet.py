@@ -1,23 +1,29 @@
 """Facet, czsl's own open-world model. docs/facet.md gives the method.
 
-It is linear discriminant analysis with additive class means, plus two small networks trained with logit adjustment.
+It stacks linear discriminant analysis with additive class means, kernel ridge regression, small networks trained with
+logit adjustment, the text tower's zero-shot scores, and priors over pairs.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from pipeline.models.base import Batch, Choices, EvidenceModel, Losses, Passes, Problem
+from pipeline.features.spec import LAST_STAGE
+from pipeline.models.base import Batch, Losses, Passes, Problem, StackedModel, Terms
+from pipeline.models.kernel_ridge import KernelRidge, NystromSums
 from pipeline.models.moments import Effects, Moments, Standardise, chosen_columns, principal_axes
 from pipeline.models.options import FacetOptions
+from pipeline.models.zero_shot import TEXT_SCALE
 
 RIDGES = (0.004, 0.02, 0.1, 0.5, 2.5, 12.5)
-WEIGHTS = (0.0, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0)
+DISCRIMINANTS = tuple(f"discriminant_{ridge:g}".replace(".", "_") for ridge in RIDGES)
 VIEWS = {"early": ("stem", "stage1", "stage2"), "late": ("stage3", "features")}
-# The discriminant is overconfident. Its logits are divided by this, which changes no ranking.
-TEMPERATURE = 8.0
+# The weights that hold until held-out images say otherwise. The discriminants' are divided by the width that they read.
+PRIOR = {"network": 0.2, "kernel": 4.0, "text": 0.5, "feasibility": 0.2, "counts": 0.05, "seen": 1.0}
+DISCRIMINANT_PRIOR = (0.0, 0.0, 0.0, 0.0, 30.0, 90.0)
 
 
 def discriminant(effects: Effects, ridge: float) -> tuple[Tensor, Tensor]:
@@ -33,21 +39,34 @@ def discriminant(effects: Effects, ridge: float) -> tuple[Tensor, Tensor]:
     return weights, -(lengths[:states, None] + lengths[states:]) / 2 - effects.states @ weights[:, states:]
 
 
-def feasibility(is_seen: Tensor) -> Tensor:
+def feasibility(is_seen: Tensor, states: Tensor | None = None, objects: Tensor | None = None) -> Tensor:
     """How often objects like this one were seen with this state, and the reverse, as a mean of logs. (states, objects).
 
-    Two objects are alike if they were seen with the same states. A pair is left out of its own estimate.
+    Two labels are alike if their vectors are or, without vectors, if they were seen with the same partners. A pair is
+    left out of its own estimate.
     """
 
-    def by_columns(seen: Tensor) -> Tensor:
-        likeness = (normalize(seen, dim=0).T @ normalize(seen, dim=0)).fill_diagonal_(0).square()
+    def by_columns(seen: Tensor, vectors: Tensor | None) -> Tensor:
+        vectors = normalize(seen.T if vectors is None else vectors - vectors.mean(0))
+        likeness = (vectors @ vectors.T).fill_diagonal_(0).relu().square()
         return ((seen @ likeness + 0.1 * seen.mean(1, keepdim=True)) / (likeness.sum(0) + 0.1) + 0.01).log()
 
-    return (by_columns(is_seen) + by_columns(is_seen.T).T) / 2
+    return (by_columns(is_seen, objects) + by_columns(is_seen.T, states).T) / 2
+
+
+def by_name_alone(logits: Tensor, text: Tensor, is_known: Tensor) -> Tensor:
+    """A label without a photo has the odds against the known labels that the text gives it.
+
+    `logits` are (images, labels, partners), `text` (images, labels) and `is_known` (labels,).
+    """
+    if is_known.all():
+        return logits
+    odds = text - text[:, is_known].logsumexp(1, keepdim=True)
+    return torch.where(is_known[:, None], logits, logits[:, is_known].logsumexp(1, keepdim=True) + odds[:, :, None])
 
 
 class View(nn.Module):
-    """An MLP over some of the stages. They are whitened, so that directions of low variance are learnt as fast."""
+    """An MLP and a kernel regression over some of the stages. They are whitened, so that faint directions count."""
 
     columns: Tensor
     whitening: Tensor
@@ -59,6 +78,7 @@ class View(nn.Module):
         self.register_buffer("whitening", torch.zeros(len(columns), rank))
         hidden = [nn.Linear(rank, options.width), nn.LayerNorm(options.width), nn.GELU(), nn.Dropout(options.dropout)]
         self.network = nn.Sequential(nn.Dropout(options.dropout), *hidden, nn.Linear(options.width, classes))
+        self.kernel = KernelRidge(rank, classes)
 
     def whiten_by(self, covariance: Tensor) -> None:
         axes, variances = principal_axes(covariance[self.columns][:, self.columns], self.whitening.shape[1])
@@ -66,22 +86,26 @@ class View(nn.Module):
         self.whitening.copy_(axes * scales / (variances * scales.square()).mean().sqrt().clamp(min=1e-6))
 
     def forward(self, values: Tensor) -> Tensor:
-        """(images, states + objects)."""
-        return self.network(values.index_select(1, self.columns) @ self.whitening)
+        """What the network and the kernel read. (images, rank)."""
+        return values.index_select(1, self.columns) @ self.whitening
 
 
-class Facet(EvidenceModel):
+class Facet(StackedModel):
+    """Each weight is a scalar buffer. `_experts` names those of states and objects in `evidence`'s order."""
+
     columns: Tensor
+    embedding: Tensor
     weights: Tensor
     offsets: Tensor
     habits: Tensor  # the log prior, log P(state, object), under its stored name
     feasible: Tensor
-    ridge: Tensor
-    feasibility: Tensor
+    is_seen: Tensor
+    log_counts: Tensor
+    text: Tensor
 
     def __init__(self, problem: Problem, options: FacetOptions) -> None:
         super().__init__()
-        self._options, self._shape = options, (problem.states, problem.objects)
+        self._options, self._shape, self.folds = options, (problem.states, problem.objects), options.folds
         stages = chosen_columns(problem.array_widths, options.stages, options.poolings)
         columns, classes = torch.cat(list(stages.values())), sum(self._shape)
         self.register_buffer("columns", columns, persistent=False)
@@ -93,62 +117,130 @@ class Facet(EvidenceModel):
         self.register_buffer("weights", torch.zeros(len(columns), len(RIDGES) * classes))
         self.register_buffer("offsets", torch.zeros(len(RIDGES), *self._shape))
         self.register_buffer("habits", torch.zeros(self._shape))
+        self.register_buffer("log_counts", torch.zeros(classes))
         is_seen = torch.zeros(self._shape).flatten().index_fill(0, problem.seen_pairs, 1).view(self._shape)
+        self.register_buffer("is_seen", is_seen, persistent=False)
         self.register_buffer("feasible", feasibility(is_seen))
-        for name, values in self.choices().items():
-            self.register_buffer(name, torch.tensor(values[(len(values) - 1) // 2]))
+        self._has_text = problem.has_text and options.text
+        if self._has_text:
+            assert problem.labels is not None
+            embedding = chosen_columns(problem.array_widths, [LAST_STAGE], ["mean"])[LAST_STAGE]
+            self.register_buffer("embedding", embedding, persistent=False)
+            self.register_buffer("text", torch.cat(problem.labels))
+            self.register_buffer("feasible_by_name", feasibility(is_seen, *problem.labels))
+        self._register_weights(len(columns))
 
-    def choices(self) -> Choices:
-        options = self._options
-        weights = WEIGHTS if options.networks else (0.0,)
-        mixing = {f"{view}_{primitive}": weights for primitive in ("state", "object") for view in self.views}
-        return {"ridge": RIDGES, **mixing, "feasibility": WEIGHTS if options.feasibility else (0.0,)}
+    def _register_weights(self, width: int) -> None:
+        """The weight of an expert that is switched off stays at zero."""
+        options, self._stacked = self._options, list[str]()
+        self._experts = [(name, name) for name in DISCRIMINANTS]
+        priors = [
+            (name, options.discriminant, x / width) for name, x in zip(DISCRIMINANTS, DISCRIMINANT_PRIOR, strict=True)
+        ]
+        experts = [(view, options.networks, PRIOR["network"]) for view in self.views]
+        experts += [(f"{view}_kernel", options.kernels, PRIOR["kernel"]) for view in self.views]
+        for expert, is_on, prior in experts + [("text", True, PRIOR["text"])] * self._has_text:
+            self._experts.append(names := (f"{expert}_state", f"{expert}_object"))
+            priors += [(name, is_on, prior) for name in names]
+        tables = ["feasibility", *["text_feasibility"] * self._has_text]
+        priors += [(name, options.feasibility, PRIOR["feasibility"]) for name in tables]
+        priors += [(name, options.feasibility, PRIOR["counts"]) for name in ("state_prior", "object_prior")]
+        priors.append(("seen_penalty", True, PRIOR["seen"]))
+        for name, is_on, prior in priors:
+            self.register_buffer(name, torch.tensor(prior * is_on))
+            self._stacked += [name] * is_on
+
+    def stacked(self) -> list[str]:
+        return self._stacked
 
     def prepare(self, passes: Passes) -> None:
         self.standardise.fit(batch.features[:, self.columns] for batch in passes())
         moments = Moments(*self._shape, len(self.columns), self.columns.device)
+        landmarks, draws = self.weights.new_zeros(0, len(self.columns)), torch.zeros(0)
         for batch in passes():
-            moments.add(self._values(batch.features), batch)
+            moments.add(values := self._values(batch.features), batch)
+            draws = torch.cat([draws, torch.rand(len(values))])  # the images with the highest draws are a fair sample
+            draws, kept = draws.topk(min(len(draws), self._options.landmarks))
+            landmarks = torch.cat([landmarks, values])[kept]
         effects, covariance = moments.effects(), moments.covariance()
-        for view in self.views.values():
-            assert isinstance(view, View)
+        for view in self._views():
             view.whiten_by(covariance)
         del moments, covariance
-        weights, offsets = zip(*(discriminant(effects, ridge) for ridge in RIDGES), strict=True)
         if self._options.discriminant:
+            weights, offsets = zip(*(discriminant(effects, ridge) for ridge in RIDGES), strict=True)
             self.weights.copy_(torch.cat(weights, dim=1))
             self.offsets.copy_(torch.stack(offsets))
+        if self._options.kernels:
+            self._fit_kernels(passes, landmarks)
         if self._options.habit_removal:
             self.habits.copy_((effects.counts + 0.1 * effects.counts.sum() / effects.counts.count_nonzero()).log())
+        self.log_counts.copy_(torch.cat([effects.counts.sum(1), effects.counts.sum(0)]).log1p())
+
+    def _fit_kernels(self, passes: Passes, landmarks: Tensor) -> None:
+        sums = {view: NystromSums(view(landmarks), sum(self._shape)) for view in self._views()}
+        for batch in passes():
+            values, labels = self._values(batch.features), zip((batch.states, batch.objects), self._shape, strict=True)
+            targets = torch.cat([one_hot(classes, count) - 1 / count for classes, count in labels], dim=1)
+            for view in sums:
+                sums[view].add(view(values), targets)
+        for view in sums:
+            view.kernel.solve(sums[view])
 
     def losses(self, batch: Batch) -> Iterator[Losses]:
         """Logit adjustment: the log prior is added to each network's logits in training, so that it is not learnt."""
         values, losses = self._values(batch.features), {}
-        for name, view in self.views.items():
-            losses[name] = self._conditional_loss(view(values), self.habits, batch)
+        for name, view in zip(self.views, self._views(), strict=True):
+            losses[name] = self._conditional_loss(view.network(view(values)), self.habits, batch)
         if batch.features.requires_grad:  # end to end, the backbone is also trained to suit the fixed discriminant
-            logits = (values @ self.weights).unflatten(1, (len(RIDGES), -1))[:, self._ridge_index]
-            offsets = self.habits + self.offsets[self._ridge_index] / TEMPERATURE
-            losses["discriminant"] = self._conditional_loss(logits / TEMPERATURE, offsets, batch)
+            shares = torch.stack([self.get_buffer(name) for name in DISCRIMINANTS])
+            logits = shares @ (values @ self.weights).unflatten(1, (len(RIDGES), -1))
+            offsets = self.habits + torch.tensordot(shares, self.offsets, 1)
+            losses["discriminant"] = self._conditional_loss(logits, offsets, batch)
         yield losses
 
     def evidence(self, features: Tensor) -> Tensor:
-        """The discriminant at each ridge, and then each network. (images, their number × (states + objects))."""
+        """Each expert's logits. (images, experts × (states + objects))."""
         values = self._values(features)
-        return torch.cat([values @ self.weights, *(view(values) for view in self.views.values())], dim=1)
+        views = [(view, view(values)) for view in self._views()]
+        parts = [values @ self.weights, *(view.network(x) for view, x in views), *(view.kernel(x) for view, x in views)]
+        if self._has_text:
+            parts.append(TEXT_SCALE * normalize(features.index_select(1, self.embedding)) @ self.text.T)
+        return torch.cat(parts, dim=1)
+
+    def terms(self, evidence: Tensor, weights: dict[str, Tensor]) -> Terms:
+        def weight(name: str) -> Tensor:
+            return weights[name] if name in weights else self.get_buffer(name)
+
+        for_states, for_objects = (torch.stack(list(map(weight, names))) for names in zip(*self._experts, strict=True))
+        states, objects = evidence.unflatten(1, (len(self._experts), -1)).split(self._shape, dim=2)
+        state_counts, object_counts = self.log_counts.split(self._shape)
+        pairs = torch.tensordot(for_states[: len(RIDGES)], self.offsets, 1) - weight("seen_penalty") * self.is_seen
+        pairs = pairs + weight("state_prior") * state_counts[:, None] + weight("object_prior") * object_counts
+        pairs = pairs + weight("feasibility") * self.feasible
+        if self._has_text:
+            pairs = pairs + weight("text_feasibility") * self.get_buffer("feasible_by_name")
+        return Terms((for_states[:, None] * states).sum(1), (for_objects[:, None] * objects).sum(1), pairs)
 
     def weigh(self, evidence: Tensor) -> Tensor:
-        parts = evidence.unflatten(1, (-1, sum(self._shape)))
-        states, objects = parts[:, self._ridge_index].split(self._shape, dim=1)
-        for place, view in enumerate(self.views, len(RIDGES)):
-            states = states + self.get_buffer(f"{view}_state") * parts[:, place, : self._shape[0]]
-            objects = objects + self.get_buffer(f"{view}_object") * parts[:, place, self._shape[0] :]
-        prior = self.offsets[self._ridge_index] + self.feasibility * self.feasible
-        return (states[:, :, None] / TEMPERATURE + prior / TEMPERATURE).add_(objects[:, None] / TEMPERATURE).flatten(1)
+        states, objects, pairs = self.terms(evidence, {})
+        logits = (states[:, :, None] + pairs).add_(objects[:, None])
+        if self._has_text:
+            state_text, object_text = evidence[:, -len(self.text) :].split(self._shape, dim=1)
+            logits = by_name_alone(logits, state_text, self.is_seen.any(1))
+            logits = by_name_alone(logits.mT, object_text, self.is_seen.any(0)).mT
+        return logits.flatten(1)
 
-    @property
-    def _ridge_index(self) -> int:
-        return min(range(len(RIDGES)), key=lambda index: abs(RIDGES[index] - self.ridge.item()))
+    def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """czsl 0.1 chose one ridge, had fewer experts, and divided their sum by 8."""
+        if (ridge := weights.pop(f"{prefix}ridge", None)) is not None:
+            for name, tensor in self.state_dict(prefix=prefix).items():
+                weights.setdefault(name, torch.zeros_like(tensor))
+                weights[name] = weights[name] / 8 if tensor.ndim == 0 else weights[name]
+            weights[prefix + DISCRIMINANTS[int((torch.tensor(RIDGES) - ridge).abs().argmin())]] = torch.tensor(1 / 8)
+        super()._load_from_state_dict(weights, prefix, *rest)
+
+    def _views(self) -> list[View]:
+        return [view for view in self.views.values() if isinstance(view, View)]
 
     def _values(self, features: Tensor) -> Tensor:
         return self.standardise(features.index_select(1, self.columns))

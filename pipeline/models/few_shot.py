@@ -46,6 +46,7 @@ class EpisodicProblem:
     label_width: int
     array_widths: tuple[int, ...] = ()
     config: EpisodicConfig = field(default_factory=EpisodicConfig)
+    has_text: bool = False
 
 
 class FewShotModel(nn.Module, ABC):

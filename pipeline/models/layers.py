@@ -1,5 +1,8 @@
 """Layers that several models share."""
 
+from typing import Any
+
+import torch
 from torch import Tensor, nn
 
 
@@ -17,6 +20,16 @@ def image_embedder(inputs: int, hidden: int, outputs: int, dropout: float) -> nn
 
 def _hidden_layer(inputs: int, width: int, dropout: float) -> list[nn.Module]:
     return [nn.Linear(inputs, width), nn.LayerNorm(width), nn.ReLU(inplace=True), nn.Dropout(dropout)]
+
+
+class SizedByData(nn.Module):
+    """A module whose own tensors get their shapes in `prepare`. Loading gives them the shapes that were stored."""
+
+    def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for name, tensor in (*self.named_parameters(recurse=False), *self.named_buffers(recurse=False)):
+            if prefix + name in weights and not tensor.numel():
+                tensor.data = torch.empty_like(weights[prefix + name], device=tensor.device)
+        super()._load_from_state_dict(weights, prefix, *rest)
 
 
 class PairLinear(nn.Module):

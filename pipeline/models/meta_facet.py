@@ -7,16 +7,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
+from pipeline.features.spec import LAST_STAGE
 from pipeline.models.base import LabelEmbeddings, Passes
 from pipeline.models.few_shot import Classifier, ClosedForm, EpisodicProblem, Labelled, Task
 from pipeline.models.moments import Moments, Standardise, chosen_columns, principal_axes
 from pipeline.models.options import MetaFacetOptions
+from pipeline.models.zero_shot import text_logits
 
 LABEL_RIDGE = 0.2
 # The seen penalty learns from a softmax this much sharper than the model's, which approximates accuracy.
 SHARPNESS = 3.0
 # One primitive's support mean, (width,), and classifier, (width, classes).
 Solution = tuple[Tensor, Tensor]
+# Each primitive's solution, the mask of the support set's pairs, and the labels.
+Adapted = tuple[Solution, Solution, Tensor, LabelEmbeddings]
 
 
 def ridge_weights(values: Tensor, classes: Tensor, count: int, ridge: Tensor, weights: Tensor) -> Tensor:
@@ -98,6 +102,7 @@ class PrimitiveHead(nn.Module):
 
 class MetaFacet(ClosedForm):
     columns: Tensor
+    embedding: Tensor
 
     def __init__(self, problem: EpisodicProblem, options: MetaFacetOptions) -> None:
         super().__init__()
@@ -107,6 +112,10 @@ class MetaFacet(ClosedForm):
         self.standardise = Standardise(sum(self._widths))
         self.state, self.object = (PrimitiveHead(self._widths, problem.label_width, options) for _ in range(2))
         self.seen_penalty = nn.Parameter(torch.tensor(float(options.seen_penalty)))
+        # The logarithms of the zero-shot scores' weights, for states and for objects.
+        self.text_weights = nn.Parameter(torch.full((2,), -1.0)) if problem.has_text and options.text else None
+        embedding = chosen_columns(problem.array_widths, [LAST_STAGE], ["mean"])[LAST_STAGE]
+        self.register_buffer("embedding", embedding, persistent=False)
 
     def prepare(self, passes: Passes, labels: LabelEmbeddings) -> None:
         self.standardise.fit(batch.features[:, self.columns] for batch in passes())
@@ -125,20 +134,23 @@ class MetaFacet(ClosedForm):
         ):
             head.prepare([x.noise + other.T.cov() for x, other in zip(stages, others, strict=True)], effects, vectors)
 
-    def solve(self, support: Labelled, labels: LabelEmbeddings) -> tuple[Solution, Solution, Tensor]:
-        """Each primitive's ridge regression, and the mask of the support set's pairs."""
+    def solve(self, support: Labelled, labels: LabelEmbeddings) -> Adapted:
         (features, pairs, weights), objects = support, len(labels.objects)
         stages = self._stages(features)
         return (
             self.state.solve(stages, pairs // objects, weights, labels.states),
             self.object.solve(stages, pairs % objects, weights, labels.objects),
             features.new_zeros(len(labels.states) * objects).index_fill(0, pairs, 1),
+            labels,
         )
 
-    def forward(self, features: Tensor, solution: tuple[Solution, Solution, Tensor]) -> Tensor:
+    def forward(self, features: Tensor, solution: Adapted) -> Tensor:
         """A query leans to the states that the support set shows with its object. The penalty undoes that."""
-        stages, (states, objects, is_seen) = self._stages(features), solution
+        stages, (states, objects, is_seen, labels) = self._stages(features), solution
         logits = (self.state(stages, *states)[:, :, None] + self.object(stages, *objects)[:, None]).flatten(1)
+        if self.text_weights is not None:
+            weighed = LabelEmbeddings(*(x * weight for x, weight in zip(labels, self.text_weights.exp(), strict=True)))
+            logits = logits + text_logits(features.index_select(1, self.embedding), weighed)
         return logits - self.seen_penalty.detach() * is_seen
 
     def loss(self, classify: Classifier, task: Task) -> Tensor:

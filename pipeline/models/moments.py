@@ -90,7 +90,7 @@ def principal_axes(covariance: Tensor, rank: int) -> tuple[Tensor, Tensor]:
 
 
 def chosen_columns(array_widths: Sequence[int], stages: Sequence[str], poolings: Sequence[str]) -> dict[str, Tensor]:
-    """For each chosen stage, where its chosen poolings lie in a feature that holds all of `ARRAYS`."""
-    columns = dict(zip(ARRAYS, torch.arange(sum(array_widths)).split(list(array_widths)), strict=True))
-    prefixes = [prefix for prefix in POOLINGS if (prefix.rstrip("/") or "mean") in poolings]
+    """For each chosen stage, where its chosen poolings lie in a feature of all `ARRAYS`, or of the means alone."""
+    columns = dict(zip(ARRAYS, torch.arange(sum(array_widths)).split(list(array_widths)), strict=False))
+    prefixes = [x for x in POOLINGS if (x.rstrip("/") or "mean") in poolings and x + STAGES[0] in columns] or [""]
     return {stage: torch.cat([columns[prefix + stage] for prefix in prefixes]) for stage in STAGES if stage in stages}

@@ -83,16 +83,29 @@ class MetaCglOptions(Settings):
     mixup: bool = True
 
 
+class ZeroShotOptions(Settings):
+    pair_prompts: bool = False
+
+
+class PromptOptions(Settings):
+    pairs_per_step: Annotated[int, Field(ge=2)] = 32
+    dropout: Dropout = 0.3
+
+
 class FeatureOptions(Settings):
     stages: Annotated[list[Stage], Field(min_length=1)] = ["stem", "stage1", "stage2", "stage3", "features"]
     poolings: Annotated[list[Pooling], Field(min_length=1)] = ["mean", "focus", "spread"]
     rank: Count = 384
+    text: bool = True
 
 
 class FacetOptions(FeatureOptions):
     width: Count = 512
     dropout: Dropout = 0.3
+    landmarks: Count = 2048
+    folds: Whole = 8
     discriminant: bool = True
+    kernels: bool = True
     networks: bool = True
     habit_removal: bool = True
     feasibility: bool = True

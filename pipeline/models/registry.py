@@ -8,15 +8,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pipeline.encoders.registry import family_of
 from pipeline.errors import CzslError, suggestion
-from pipeline.features.spec import ARRAYS, LAST_STAGE
+from pipeline.features.spec import ARRAYS, LAST_STAGE, STAGES, FeatureSpec
 from pipeline.models import options
 from pipeline.settings.base import Settings
+from pipeline.settings.data import SIGLIP
 
 NAME_PATTERN = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,63}")
 NAME_RULE = "Start with a letter, and use at most 64 letters, digits, hyphens and underscores."
 # In `models` or `episodic_models`, this name stands for every model of the task.
 ALL = "all"
+OPTIONAL, NEEDED = "optional", "needed"
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Entry:
 
     `stages` names the cached arrays that the model reads. `defaults` are options and training keys that hold unless
     params.yaml sets them for this model. A model that is not `searched` tunes itself, and `search` leaves it out.
+    If `text_tower` is `OPTIONAL` or `NEEDED`, the model's label vectors come from the backbone's, where it has one.
     """
 
     title: str
@@ -35,6 +39,20 @@ class Entry:
     defaults: dict[str, Any] = field(default_factory=dict)
     searched: bool = True
     plugin: str | None = None
+    text_tower: str = field(default="", kw_only=True)
+
+    def arrays(self, spec: FeatureSpec) -> tuple[str, ...]:
+        """`stages`. A vision-language backbone gives each stage's mean alone, and Facet and MetaFacet make do."""
+        return STAGES if self.text_tower == OPTIONAL and spec.arrays == STAGES else self.stages
+
+    def reads_text(self, backbone: str) -> bool:
+        """`backbone` is a feature spec's."""
+        if self.text_tower == NEEDED and not family_of(backbone).text:
+            raise CzslError(
+                f"{self.title} needs a backbone with a text tower, and {backbone} has none. In params.yaml, set "
+                f"extract.backbone to {SIGLIP}, or leave the model out."
+            )
+        return bool(self.text_tower and family_of(backbone).text)
 
     @property
     def modules(self) -> list[str]:
@@ -69,6 +87,13 @@ def _baseline(title: str, constructor: str, kind: type[Settings], maml: bool = T
     return EpisodicEntry(title, constructor, kind, label_vectors=True, defaults=defaults, baseline=True, maml=maml)
 
 
+def _soft_prompts(title: str, constructor: str, learning_rate: float) -> Entry:
+    """Each step runs the text tower, so there are few steps, and large ones."""
+    steps = {"epochs": 20, "validate_every": 5, "batch_size": 512, "weight_decay": 0.0, "cosine_decay": True}
+    defaults = steps | {"learning_rate": learning_rate}
+    return Entry(title, constructor, options.PromptOptions, defaults=defaults, searched=False, text_tower=NEEDED)
+
+
 _FACET = {"epochs": 10, "learning_rate": 2e-3, "cosine_decay": True}
 _META_FACET = {"episodes": 400, "validate_every": 100, "learning_rate": 0.05, "cosine_decay": True}
 # A star marks outside knowledge, as in the SAD-SP paper's Table 1.
@@ -84,7 +109,12 @@ MODELS: dict[str, Entry] = {
     "visprod-pp": Entry("VisProd++", "visprod_pp:VisProdPlusPlus", options.BranchOptions),
     "kg-sp": Entry("KG-SP*", "kg_sp:KgSp", options.BranchOptions, label_vectors=True),
     "sad-sp": Entry("SAD-SP", "sad_sp:SadSp", options.SadSpOptions),
-    "facet": Entry("Facet", "facet:Facet", options.FacetOptions, ARRAYS, defaults=_FACET, searched=False),
+    "zero-shot": Entry("Zero-shot", "zero_shot:ZeroShot", options.ZeroShotOptions, searched=False, text_tower=NEEDED),
+    "coop": _soft_prompts("CoOp", "soft_prompts:Coop", 0.05),
+    "csp": _soft_prompts("CSP", "soft_prompts:Csp", 0.05),
+    "facet": Entry(
+        "Facet", "facet:Facet", options.FacetOptions, ARRAYS, defaults=_FACET, searched=False, text_tower=OPTIONAL
+    ),
 }
 EPISODIC_MODELS: dict[str, EpisodicEntry] = {
     "visprod": EpisodicEntry("VisProd", "visprod:FewShotVisProd", baseline=True),
@@ -94,8 +124,16 @@ EPISODIC_MODELS: dict[str, EpisodicEntry] = {
     "compcos": _baseline("CompCos", "compcos:FewShotCompCos", options.EmbeddingOptions, scale=10.0),
     "cge": _baseline("CGE", "cge:FewShotCge", options.CgeOptions, graph_width=128),
     "metacgl": EpisodicEntry("MetaCGL", "metacgl:MetaCgl", options.MetaCglOptions, label_vectors=True),
+    "zero-shot": EpisodicEntry("Zero-shot", "zero_shot:FewShotZeroShot", searched=False, text_tower=NEEDED),
     "meta-facet": EpisodicEntry(
-        "MetaFacet", "meta_facet:MetaFacet", options.MetaFacetOptions, ARRAYS, True, _META_FACET, searched=False
+        "MetaFacet",
+        "meta_facet:MetaFacet",
+        options.MetaFacetOptions,
+        ARRAYS,
+        label_vectors=True,
+        defaults=_META_FACET,
+        searched=False,
+        text_tower=OPTIONAL,
     ),
 }
 
@@ -120,12 +158,14 @@ def register_model(
     options: type[Settings] = Settings,
     label_vectors: bool = False,
     stages: Sequence[str] = (LAST_STAGE,),
+    text_tower: bool = False,
 ) -> None:
     """Make an open-world or a few-shot model known as `name`. docs/models.md has an example of each.
 
     `model(problem, options)` builds it, where `options` is an instance of the given class, filled in from params.yaml.
     With `label_vectors` it is given the labels' embeddings. Its features are the cached arrays that `stages` names,
-    side by side, such as `["stem", "focus/stage1", "features"]`.
+    side by side, such as `["stem", "focus/stage1", "features"]`. With `text_tower` the embeddings are the
+    backbone's own, which it must then have, and their cosine to the array `features` is a zero-shot score.
     """
     from pipeline.models.few_shot import FewShotModel, FineTuning
 
@@ -137,7 +177,6 @@ def register_model(
         raise CzslError(f"'{name}' is a built-in model. Register yours under another name.")
     if not stages:
         raise CzslError(f"The model '{name}' reads no stages. Name at least one of: {', '.join(ARRAYS)}.")
-    entry = Entry(
-        title or name, model, options, stages, label_vectors, plugin=sys._getframe(1).f_globals.get("__file__")
-    )
+    plugin = sys._getframe(1).f_globals.get("__file__")
+    entry = Entry(title or name, model, options, stages, label_vectors, plugin=plugin, text_tower=NEEDED * text_tower)
     models[name] = entry if models is MODELS else EpisodicEntry(**vars(entry), baseline=FineTuning in bases)

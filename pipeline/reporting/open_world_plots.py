@@ -45,8 +45,9 @@ def plot_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:
     columns = min(3, 1 + len(names))
     with canvas(path, f"{dataset}: training", columns, len(names) // columns + 1, (3.9, 3.1)) as panels:
         curves = [(run_title(run), run.curves["training"]) for run in runs]
-        metric = "AUC" if None not in curves[0][1]["val/AUC"] else "S"
-        draw_series(panels[0], [(name, curve["epoch"], curve[f"val/{metric}"]) for name, curve in curves])
+        metric = "S" if set(curves[0][1]["val/AUC"]) == {None} else "AUC"
+        validated = [(name, pd.Series(x[f"val/{metric}"], x["epoch"], float).dropna()) for name, x in curves]
+        draw_series(panels[0], [(name, list(scores.index), list(scores)) for name, scores in validated])
         panels[0].set_title(f"validation {metric}")
         for axes, name in zip(panels[1:], names, strict=False):
             losses = {key.removeprefix("loss/"): x for key, x in firsts[name].items() if key.startswith("loss/")}

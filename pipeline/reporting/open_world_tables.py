@@ -81,6 +81,10 @@ def _comparison(test: pd.DataFrame) -> Table:
     rows = model_rows(with_sources(where(test, variant="full"), "sad-sp/table1"), "source")
     if any(row["model"].endswith("*") for row in rows):
         caption += " A star marks a model that uses outside knowledge."
+    if any(row["source"] == "published" for row in rows):
+        caption += (
+            " Published rows are on ResNet18 unless they name CLIP, and those are as TOMCAT's Table 1 gives them."
+        )
     return Table(
         "Table 1: open-world results", caption, ("dataset", "model", "mode", "source", "seeds"), STANDARD, rows
     )

@@ -1,12 +1,17 @@
 """Settings of the stages that prepare data: download, extract and embed."""
 
-from typing import Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, field_validator, model_validator
 
 from pipeline.settings.base import Count, NonNegative, ProperShare, Settings, Whole
 
 BENCHMARKS = ("mit", "zappos", "cgqa", "rl-attr", "rl-act")
+RESNET18, SIGLIP = "timm/resnet18.a1_in1k", "google/siglip-base-patch16-224"
+# What `czsl.train` and the `photos` preset extract with.
+FOR_PHOTOS = {"backbone": SIGLIP, "framing": "squash"}
+# As `embed.encoder`, this stands for the text tower of `extract.backbone`.
+OWN_TOWER = "backbone"
 # 224 pixels become 128. At 112 a ResNet ends in as many places, and is less accurate.
 FAST_SHARE = 4 / 7
 FAST_LEAST_CROP = 96
@@ -26,12 +31,15 @@ class Source(Settings):
     """A dataset of the user's, as `czsl-stage add` registers it.
 
     `added_in` is where the workspace then lay, so that `path` can be found again when the two have moved together.
+    `states` and `objects` are further labels, which need no photo.
     """
 
     path: str
     added_in: str | None = None
     columns: Columns = Columns()
     skip_bad_images: bool = False
+    states: list[str] = []
+    objects: list[str] = []
 
 
 class SplitSettings(Settings):
@@ -54,6 +62,7 @@ class ShapesSettings(Settings):
     seed: Whole = 0
     images_per_pair: Count = 12
     size: Count = 96
+    styles: bool = False
 
 
 class Addresses(Settings):
@@ -82,10 +91,11 @@ class DownloadSettings(Settings):
 
 
 class ExtractSettings(Settings):
-    backbone: str = "timm/resnet18.a1_in1k"
+    backbone: str = RESNET18
     weights: str | None = None
     resize: Count = 256
     crop: Count = 224
+    framing: Literal["crop", "squash", "pad"] | None = None
     fast: bool = False
 
     @property
@@ -105,7 +115,24 @@ class ExtractSettings(Settings):
         return self
 
 
+def for_photos(params: dict[str, Any]) -> dict[str, Any]:
+    """Sections of params.yaml, with `FOR_PHOTOS` as defaults. Weights without a backbone are a ResNet18's."""
+    if not isinstance(extract := params.get("extract") or {}, dict):
+        return params
+    return params | {"extract": FOR_PHOTOS | ({"backbone": RESNET18} if extract.get("weights") else {}) | extract}
+
+
 class EmbedSettings(Settings):
     encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
     vectors: str | None = None
     spellings: dict[str, str] = {}
+    prompts: Annotated[list[str], Field(min_length=1)] = ["a photo of a {state} {object}.", "{state} {object}"]
+    partners: Count = 8
+
+    @field_validator("prompts")
+    @classmethod
+    def _name_both_labels(cls, prompts: list[str]) -> list[str]:
+        for prompt in prompts:
+            if prompt.count("{state}") != 1 or prompt.count("{object}") != 1:
+                raise ValueError(f"'{prompt}' must hold {{state}} and {{object}}, once each.")
+        return prompts

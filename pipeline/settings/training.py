@@ -10,6 +10,7 @@ from pipeline.settings.base import Count, NonNegative, Positive, Search, Setting
 class TrainingConfig(Settings):
     epochs: Count = 60
     patience: Whole = 15
+    validate_every: Count = 1
     batch_size: Count = 256
     learning_rate: Positive = 2e-4
     weight_decay: NonNegative = 5e-5

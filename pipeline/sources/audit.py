@@ -114,12 +114,15 @@ def _repeats(manifest: Manifest) -> Iterator[Finding]:
 
 def _gaps(manifest: Manifest, splits: Counts) -> Iterator[Finding]:
     missing: list[str] = []
-    for primitive in ("state", "object"):
+    for primitive, labels in (("state", manifest.states), ("object", manifest.objects)):
         trained = {getattr(row, primitive) for row in manifest.rows if row.split == "train"}
-        tested = {getattr(row, primitive) for row in manifest.rows if row.split in ("val", "test")}
-        missing += [f"{primitive} {label}" for label in sorted(tested - trained)]
-    yield Finding("Primitives missing from train, whose images no model can get right", missing)
-    yield Finding("Listed pairs without images", [f"{x.state} {x.object} ({x.split})" for x in manifest.imageless])
+        listed = [x for rows in (manifest.rows, manifest.imageless) for x in rows if x.split in ("val", "test")]
+        asked = {getattr(row, primitive) for row in listed}
+        asked |= set(labels) - {getattr(row, primitive) for row in manifest.rows}
+        missing += [f"{primitive} {label}" for label in sorted(asked - trained)]
+    yield Finding("Primitives missing from train, which only a backbone with a text tower can tag", missing)
+    listed = [f"{x.state} {x.object} ({x.split})" for x in manifest.imageless if x.split]
+    yield Finding("Listed pairs without images", listed)
     for kind in ("unseen", "seen"):
         lacking = [split for split in ("val", "test") if not splits[split][f"{kind} pairs"]]
         yield Finding(f"Splits with no {kind} pairs, where HM and AUC are undefined", lacking)

@@ -11,6 +11,7 @@ from pipeline.progress import progress_bar
 from pipeline.settings.data import ShapesSettings
 from pipeline.sources.listing import WRITTEN_MARK, Listing
 from pipeline.sources.outlines import OUTLINES
+from pipeline.sources.styles import STYLES, in_style
 from pipeline.storage.atomic import atomic_folder
 from pipeline.storage.code import code_digests
 from pipeline.storage.digests import derived_seed, value_digest
@@ -49,7 +50,7 @@ def is_feasible(state: str, name: str, seed: int) -> bool:
 def render_shapes(folder: Path, settings: ShapesSettings) -> Listing:
     """Draw the pictures into `folder`, unless they are there already. The open-world split is left to be drawn."""
     listing = Listing(folder, "pictures rendered from a seed")
-    for state_at, state in enumerate(STATES):
+    for state_at, state in enumerate(STYLES if settings.styles else STATES):
         for object_at, name in enumerate(OBJECTS):
             splits = {EPISODIC_DEAL[index % len(EPISODIC_DEAL)] for index in (state_at, object_at)}
             episodic_split = splits.pop() if len(splits) == 1 else ""
@@ -70,6 +71,8 @@ def render_shapes(folder: Path, settings: ShapesSettings) -> Listing:
 
 def render(state: str, name: str, size: int, generator: np.random.Generator) -> Image.Image:
     """One object in front of small distractors, under uneven light."""
+    if state in STYLES:
+        return in_style(render(generator.choice(list(COLOURS)), name, size, generator), state, generator)
     side = size * OVERSAMPLING
     canvas = Image.new(
         "RGB", (side, side), _rgb(generator.random(), generator.uniform(0, 0.2), generator.uniform(0.5, 0.8))

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pipeline.sources.names import Names
     from pipeline.tagging.tagger import Tagger
 
 
@@ -25,6 +26,8 @@ def train(
     device: str = "auto",
     cache: str | Path | None = None,
     skip_bad_images: bool = False,
+    states: "Names | None" = None,
+    objects: "Names | None" = None,
     **params: Any,
 ) -> "Tagger":
     """Train an open-world model on labelled photos. It needs no workspace, git or DVC.
@@ -32,8 +35,22 @@ def train(
     `data` is the path of anything that `czsl-stage add` reads, or a DataFrame with a table's columns. `state_column`
     and the like name its columns. Any other keyword is a section of params.yaml, such as `extract={"fast": True}`.
     With `refit` the model is trained again on every photo once it has been measured. Features are kept in the folder
-    `cache`, if one is given, so that the next call encodes only new photos.
+    `cache`, if one is given, so that the next call encodes only new photos. `states` and `objects` name further labels,
+    which have no photo yet. The backbone is SigLIP; `extract={"backbone": "timm/resnet18.a1_in1k"}` is much faster.
     """
     from pipeline.tagging.training import train_tagger
 
-    return train_tagger(data, model, mode, seed, refit, device, cache, skip_bad_images, params)
+    return train_tagger(data, model, mode, seed, refit, device, cache, skip_bad_images, (states, objects), params)
+
+
+def from_names(
+    states: "Names", objects: "Names", *, device: str = "auto", cache: str | Path | None = None, **params: Any
+) -> "Tagger":
+    """Tag with no labelled photo, by SigLIP's reading of the names. The scores are not calibrated.
+
+    `states` and `objects` are lists of names, or paths of files with one on each line. The keywords `extract` and
+    `embed` are those sections of params.yaml. Text embeddings are kept in `cache`, or else in the user's cache folder.
+    """
+    from pipeline.tagging.names import tagger_from_names
+
+    return tagger_from_names(states, objects, device, cache, params)

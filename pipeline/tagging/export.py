@@ -4,6 +4,9 @@ import contextlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
+from pipeline.encoders.base import Encoder
 from pipeline.errors import CzslError
 from pipeline.evaluation.blend import Blend
 from pipeline.evaluation.calibration import Outcomes
@@ -49,6 +52,12 @@ class Export:
         val, test = (evaluator.evaluation(split, Blend.of(*gamma)) for split in ("val", "test"))
         outcomes, metrics = evaluator.outcomes("val", Blend.of(*gamma)), {"val": val.metrics(), "test": test.metrics()}
         return cls(trained.metadata, head, backbone, gamma, val.exact_curve(), refitted, outcomes, metrics)
+
+    @classmethod
+    def unmeasured(cls, trained: TrainedModel, backbone: Encoder) -> "Export":
+        """A model with a frozen backbone and no validation split. Its bias is zero, and its scores not calibrated."""
+        head, curve = as_arrays(trained.model.state_dict()), Curve(np.zeros(1), np.full(1, np.nan), np.full(1, np.nan))
+        return cls(trained.metadata, head, as_arrays(backbone.state_dict()), (0.0, 0.0), curve)
 
     def write(self, folder: Path) -> None:
         require_replaceable(folder)

@@ -22,9 +22,10 @@ class FewShotTagger:
 
     def __init__(self, trained: TrainedModel, support: Dataset) -> None:
         spec, entry, manifest = trained.metadata.recipe, episodic_entry(trained.metadata.model), support.manifest
-        model, labels, fine_tuned = trained.model, support.labels(entry), trained.metadata.end_to_end is not None
+        model, labels, fine_tuned = trained.model, support.labels(entry, spec), trained.metadata.end_to_end is not None
         encoder, model = (model.backbone.network, model.head) if fine_tuned else (support.encoder(spec), model)
-        self._extractor, self._columns = FeatureExtractor(encoder, spec, support.device), spec.columns(entry.stages)
+        self._extractor = FeatureExtractor(encoder, spec, support.device)
+        self._columns = spec.columns(entry.arrays(spec))
         self._names = (manifest.states, manifest.objects)
         self._space = PairSpace(len(manifest.states), len(manifest.objects), np.unique(manifest.pairs))
         features = torch.cat([x for _, x in self._features(map(manifest.path_of, manifest.rows), refuse)])

@@ -27,6 +27,11 @@ from pipeline.training.open_world import build_model
 
 log = logging.getLogger(__name__)
 
+FROM_NAMES = (
+    "These tags come from names alone. Their scores are not calibrated, and names can carry badly: a model that knows "
+    '"striped" from "plain" may not know "old" from "ripe". Check some tags, and train on a few labelled photos.'
+)
+
 
 def warn(path: Path, cause: str) -> None:
     log.warning("%s is not tagged: %s.", path, cause)
@@ -46,13 +51,15 @@ class Tagger:
             export.metrics,
             export,
         )
-        self._space = PairSpace(len(metadata.states), len(metadata.objects), np.array(metadata.seen_pairs))
+        self._space = PairSpace(len(metadata.states), len(metadata.objects), np.array(metadata.seen_pairs, int))
         self._blend, self._curve, self._outcomes = Blend.of(*export.gamma), export.curve, export.outcomes
-        self._columns = metadata.recipe.columns(model_entry(metadata.model).stages)
+        self._columns = metadata.recipe.columns(model_entry(metadata.model).arrays(metadata.recipe))
         with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
             self._head = with_weights(build_model(replace(metadata, end_to_end=None)), export.head, origin)
             backbone = with_weights(build_encoder(metadata.recipe), export.backbone, origin)
         self._extractor = FeatureExtractor(backbone, metadata.recipe, device)
+        if not metadata.seen_pairs:
+            log.warning(FROM_NAMES)
 
     def save(self, folder: str | Path) -> None:
         """Write a folder that `czsl.load` and `czsl-stage predict --from` open. It replaces only an earlier export."""

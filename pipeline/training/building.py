@@ -49,7 +49,9 @@ def seeded(constructor: Any, problem: object, entry: Entry, metadata: Checkpoint
 def trainable_backbone(metadata: CheckpointMetadata, entry: Entry, encoder: Encoder | None, **changes: Any) -> Backbone:
     """Without a pretrained `encoder` the weights are random. `changes` replace settings of `end_to_end`."""
     tuning, encoder = (metadata.end_to_end or {}) | changes, encoder or build_encoder(metadata.recipe)
-    return Backbone(encoder, entry.stages, tuning["backbone_learning_rate"], tuning["batch_norm"] == "frozen")
+    return Backbone(
+        encoder, entry.arrays(metadata.recipe), tuning["backbone_learning_rate"], tuning["batch_norm"] == "frozen"
+    )
 
 
 @torch.no_grad()

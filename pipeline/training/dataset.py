@@ -3,21 +3,24 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.devices import choose_device, room_on
 from pipeline.encoders.base import Encoder
-from pipeline.encoders.loading import pretrained_encoder
+from pipeline.encoders.loading import pretrained_encoder, pretrained_text_tower
+from pipeline.encoders.weights import find_weights
 from pipeline.features.cache import open_cache
 from pipeline.features.spec import FeatureSpec, short_name
-from pipeline.labels.vectors import LabelVectors
-from pipeline.models.base import LabelEmbeddings
+from pipeline.labels.prompts import filled, in_words
+from pipeline.labels.vectors import LabelVectors, embed_labels, from_own_tower
+from pipeline.models.base import LabelEmbeddings, Prompting
 from pipeline.models.registry import Entry
 from pipeline.settings.params import DatasetParams
-from pipeline.storage.digests import value_digest
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.image_source import ImageSource
 from pipeline.training.sources import CachedSource, DiskSource, Source
@@ -30,6 +33,7 @@ class Dataset:
     """`features` is the cache. `label_vectors` is called only for a model that reads them.
 
     Relative paths in the params start at `base`. Features beyond `memory_gb` are read from a copy in `scratch`.
+    Without `text_vectors`, those of the backbone's text tower are made when they are needed, and kept in `scratch`.
     """
 
     manifest: Manifest
@@ -40,6 +44,7 @@ class Dataset:
     scratch: Path
     device: str = "auto"
     memory_gb: float | None = None
+    text_vectors: Callable[[], LabelVectors] | None = None
 
     @property
     def spec(self) -> FeatureSpec:
@@ -49,13 +54,13 @@ class Dataset:
         """Pixels if `metadata` is an end-to-end model's, and else the cached arrays that the entry reads."""
         device = choose_device(self.device)
         if metadata and (tuning := metadata.end_to_end):
-            sides = metadata.recipe.resize, metadata.recipe.crop
-            return ImageSource(self.manifest, *sides, tuning["least_crop_area"], tuning["batch_size"], device)
+            return ImageSource(self.manifest, metadata.recipe, tuning["least_crop_area"], tuning["batch_size"], device)
         cache, room = open_cache(self.features, self.manifest), 1e9 * (self.memory_gb or 0) or room_on(device)
-        if 4 * cache.rows * sum(cache.spec.widths_of(entry.stages)) > room:
+        arrays = entry.arrays(cache.spec)
+        if 4 * cache.rows * sum(cache.spec.widths_of(arrays)) > room:
             log.info("The features are larger than the memory that they may take, and are read from disk.")
-            return DiskSource(cache.blocks(entry.stages), self.scratch, device)
-        return CachedSource(cache.read(entry.stages), device)
+            return DiskSource(cache.blocks(arrays), self.scratch, device)
+        return CachedSource(cache.read(arrays), device)
 
     def encoder(self, spec: FeatureSpec) -> Encoder:
         """The pretrained encoder. Its weights may lie elsewhere than on the machine that wrote the spec."""
@@ -63,19 +68,30 @@ class Dataset:
         moved = short_name(name) == short_name(spec.weights)
         return pretrained_encoder(replace(spec, weights=name) if moved else spec, self.base)
 
-    def labels(self, entry: Entry) -> LabelEmbeddings:
-        """A model that reads no label vectors gets rows of no width, which still give the number of labels."""
-        if not entry.label_vectors:
-            return LabelEmbeddings(
-                torch.zeros(len(self.manifest.states), 0), torch.zeros(len(self.manifest.objects), 0)
-            )
-        vectors = self.label_vectors()
+    def labels(self, entry: Entry, spec: FeatureSpec | None = None) -> LabelEmbeddings:
+        """A model that reads no label vectors gets rows of no width, which still give the number of labels.
+
+        `spec` is the model's own, if that is not the cache's.
+        """
+        if (vectors := self._vectors(entry, spec)) is None:
+            return LabelEmbeddings(*(torch.zeros(len(x), 0) for x in (self.manifest.states, self.manifest.objects)))
         return LabelEmbeddings(torch.tensor(vectors.state_vectors), torch.tensor(vectors.object_vectors))
 
-    def describe_labels(self, entry: Entry) -> dict[str, object]:
-        """What a checkpoint records of the vectors that it was trained with."""
-        if not entry.label_vectors:
-            return {}
-        vectors = torch.cat(self.labels(entry))
-        digest = value_digest(vectors.numpy().tobytes().hex())
-        return {"width": vectors.shape[1], "sha256": digest, "embed": self.params.embed.model_dump()}
+    def describe_labels(self, entry: Entry, spec: FeatureSpec | None = None) -> dict[str, object]:
+        return vectors.described(self.params.embed) if (vectors := self._vectors(entry, spec)) else {}
+
+    def prompting(self) -> Prompting:
+        def tower() -> Any:
+            extract = self.params.extract
+            return pretrained_text_tower(extract.backbone, find_weights(extract.weights_name, self.base), self.base)
+
+        states, objects = (in_words(x, self.params.embed) for x in (self.manifest.states, self.manifest.objects))
+        return Prompting(states, objects, partial(filled, self.params.embed.prompts[0]), tower)
+
+    def _vectors(self, entry: Entry, spec: FeatureSpec | None) -> LabelVectors | None:
+        if not (entry.text_tower and entry.reads_text((spec or self.spec).backbone)):
+            return self.label_vectors() if entry.label_vectors else None
+        if self.text_vectors:
+            return self.text_vectors()
+        places = self.base, self.params.extract, self.scratch / "prompts", self.device
+        return embed_labels(self.manifest.states, self.manifest.objects, from_own_tower(self.params.embed), *places)

@@ -30,10 +30,11 @@ MOST_SCRATCH_RATE = 1e-3
 
 def build_few_shot_model(metadata: CheckpointMetadata, pretrained: Encoder | None = None) -> Any:
     entry, config = episodic_entry(metadata.model), EpisodicConfig(**metadata.schedule)
-    widths, kind = metadata.recipe.widths_of(entry.stages), entry.load()
+    widths, kind = metadata.recipe.widths_of(entry.arrays(metadata.recipe)), entry.load()
     if entry.baseline and metadata.meta_learned:
         kind = type(kind.__name__, (Maml, kind), {})  # the same network, with MAML's inner step
-    head = seeded(kind, EpisodicProblem(sum(widths), metadata.labels.get("width", 0), widths, config), entry, metadata)
+    label_width, has_text = metadata.labels.get("width", 0), entry.reads_text(metadata.recipe.backbone)
+    head = seeded(kind, EpisodicProblem(sum(widths), label_width, widths, config, has_text), entry, metadata)
     if metadata.end_to_end is None:
         return head
     scratch = {"backbone_learning_rate": min(config.learning_rate, MOST_SCRATCH_RATE)}
@@ -73,7 +74,7 @@ def train_few_shot(
     switched = options.model_dump() | ({variant.switched_off: False} if variant.switched_off else {})
     metadata = CheckpointMetadata(model, seed, switched, config.model_dump(), spec, manifest.digest)
     metadata = replace(metadata, variant=variant.name, shots=variant.shots, meta_learned=variant.meta_learned)
-    metadata, encoder = replace(metadata, labels=data.describe_labels(entry)), None
+    metadata, encoder = replace(metadata, labels=data.describe_labels(entry, spec)), None
     if mode != CACHED:
         metadata = replace(metadata, recipe=spec.for_fine_tuning(), end_to_end=tuning.model_dump())
         encoder = None if tuning.from_scratch else data.encoder(metadata.recipe)
@@ -90,5 +91,5 @@ def train_few_shot(
 
 def episodic_data(data: Dataset, metadata: CheckpointMetadata) -> EpisodicData:
     source, settings = data.source(entry := episodic_entry(metadata.model), metadata), data.params.episodes
-    labels = LabelEmbeddings(*(vectors.to(source.device) for vectors in data.labels(entry)))
+    labels = LabelEmbeddings(*(vectors.to(source.device) for vectors in data.labels(entry, metadata.recipe)))
     return EpisodicData(source, labels, make_samplers(data.manifest, settings), settings)

@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pipeline.datasets.images import BadImageError, centre_crop, decode, read_bytes
+from pipeline.datasets.images import BadImageError, decode, framed, read_bytes
 from pipeline.datasets.manifest import Manifest
 from pipeline.errors import CzslError
+from pipeline.features.spec import FeatureSpec
 from pipeline.parallel import ordered_map, usable_cores
 
 MAX_THREADS = 16
@@ -35,9 +36,9 @@ class ImageSource:
     """Its inputs are uint8 (rows, crop, crop, 3). An image's augmentation depends on the seed and its row alone."""
 
     def __init__(
-        self, manifest: Manifest, resize: int, crop: int, least_area: float, scoring_batch: int, device: torch.device
+        self, manifest: Manifest, spec: FeatureSpec, least_area: float, scoring_batch: int, device: torch.device
     ) -> None:
-        self._manifest, self._resize, self._crop, self._least_area = manifest, resize, crop, least_area
+        self._manifest, self._spec, self._least_area = manifest, spec, least_area
         self.scoring_batch, self.device = scoring_batch, device
 
     def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
@@ -56,5 +57,7 @@ class ImageSource:
         except BadImageError as error:
             raise CzslError(f"{path} is now {error}. Restore it, and run `dvc repro` again.") from error
         if augment is None:
-            return centre_crop(image, self._resize, self._crop)
-        return augmented(image, self._crop, self._least_area, np.random.default_rng([augment, row]))
+            return framed(image, *self._spec.frame)
+        if self._spec.framing != "crop":  # crops are taken from the square that scoring sees
+            image = Image.fromarray(framed(image, 0, 2 * self._spec.crop, self._spec.framing))
+        return augmented(image, self._spec.crop, self._least_area, np.random.default_rng([augment, row]))

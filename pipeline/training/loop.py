@@ -31,29 +31,33 @@ def fit(
     seed: int,
     resume: Path | None = None,
     group: ProcessGroup = SINGLE_PROCESS,
+    keep_last: bool = False,
 ) -> TrainingState:
     """Train on the train split, and leave the model at the epoch with the best open-world validation AUC.
 
-    A manifest without a val split trains for all the epochs, and keeps the last. A model with nothing to train is
-    validated once.
+    With `keep_last`, or without a val split, it trains for all the epochs and keeps the last. A model with nothing to
+    train is validated once.
     """
     optimisers = make_optimisers(model, config)
     state = TrainingState(model, optimisers, resume, group)
-    has_val = len(manifest.indices("val")) > 0
+    has_val, every = len(manifest.indices("val")) > 0, config.validate_every if optimisers else 1
     with progress_bar("train", config.epochs, "epoch", len(state.history)) as bar:
         while (epoch := len(state.history)) < config.epochs:
-            if 0 < config.patience <= epoch - state.best_round or (epoch and not optimisers):
+            is_stuck = epoch % every == 0 and 0 < config.patience <= epoch - state.best_round
+            if is_stuck or (epoch and not optimisers):
                 break
             set_decayed_rates(optimisers, epoch / config.epochs if config.cosine_decay else 0)
             draws = derived_seed(seed, epoch)
             losses = train_epoch(model, optimisers, source, manifest, config, draws, epoch, group) if optimisers else {}
             record: Record = {"epoch": epoch + 1} | {f"loss/{name}": value for name, value in losses.items()}
-            score = float(epoch)
-            if has_val:
+            may_be_kept = (epoch + 1) % every == 0 or epoch + 1 == config.epochs
+            score = float(epoch) if may_be_kept else -1.0
+            model.train(not may_be_kept)
+            if has_val and may_be_kept:
                 evaluation = validate(model, source, manifest)
                 record |= {f"val/{name}": value for name, value in evaluation.standard_curve().metrics().items()}
-                score = evaluation.validation_score()
-                bar.set_postfix_str(f"val {score:.2f}", refresh=False)
+                bar.set_postfix_str(f"val {evaluation.validation_score():.2f}", refresh=False)
+                score = score if keep_last else evaluation.validation_score()
             state.finish_round(record, score)
             bar.update()
     state.restore_best()

@@ -11,7 +11,7 @@ from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.encoders.base import Encoder
 from pipeline.errors import CzslError
 from pipeline.evaluation.scores import EVALUATED_SPLITS, SplitScores
-from pipeline.models.base import LabelEmbeddings, PairModel, Problem, ProductModel
+from pipeline.models.base import LabelEmbeddings, PairModel, Problem, ProductModel, Prompting, StackedModel
 from pipeline.models.end_to_end import end_to_end
 from pipeline.models.registry import model_entry
 from pipeline.settings.params import CACHED
@@ -20,20 +20,26 @@ from pipeline.training.building import TrainedModel, prepare_model, seeded, trai
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
 from pipeline.training.inference import score_split
-from pipeline.training.loop import fit
+from pipeline.training.loop import fit, validate
 from pipeline.training.search import Changes
-from pipeline.training.tuning import set_choices, tune_on_validation
+from pipeline.training.stacking import stack
+from pipeline.training.tuning import head_of, set_choices, tune_on_validation
 
 
 def build_model(
-    metadata: CheckpointMetadata, pretrained: Encoder | None = None, labels: LabelEmbeddings | None = None
+    metadata: CheckpointMetadata,
+    pretrained: Encoder | None = None,
+    labels: LabelEmbeddings | None = None,
+    prompting: Prompting | None = None,
 ) -> Any:
-    """`pretrained` starts the backbone of an end-to-end model. Stored weights need neither it nor `labels`."""
+    """`pretrained` starts the backbone of an end-to-end model. Stored weights need none of the last three."""
     entry, names = model_entry(metadata.model), (metadata.states, metadata.objects)
-    widths, seen = metadata.recipe.widths_of(entry.stages), torch.tensor(metadata.seen_pairs)
+    widths = metadata.recipe.widths_of(entry.arrays(metadata.recipe))
+    seen = torch.tensor(metadata.seen_pairs, dtype=torch.long)
     if labels is None and metadata.labels:
         labels = LabelEmbeddings(*(torch.zeros(len(kind), metadata.labels["width"]) for kind in names))
-    problem = Problem(len(names[0]), len(names[1]), sum(widths), seen, labels, widths, *names)
+    text = entry.reads_text(metadata.recipe.backbone), prompting
+    problem = Problem(len(names[0]), len(names[1]), sum(widths), seen, labels, widths, *names, *text)
     if not isinstance(model := seeded(entry.load(), problem, entry, metadata), ProductModel | PairModel):
         raise CzslError(f"The model '{metadata.model}' must be a subclass of ProductModel, PairModel or FewShotModel.")
     return end_to_end(trainable_backbone(metadata, entry, pretrained), model) if metadata.end_to_end else model
@@ -92,14 +98,31 @@ def _train(
     group: ProcessGroup = SINGLE_PROCESS,
 ) -> TrainedOpenWorld:
     entry, manifest = model_entry(metadata.model), data.manifest
-    seen = manifest.pairs_of("train").tolist()
+    seen, config = manifest.pairs_of("train").tolist(), TrainingConfig(**metadata.schedule)
     metadata = replace(metadata, states=manifest.states, objects=manifest.objects, seen_pairs=seen)
     source, encoder = data.source(entry, metadata), data.encoder(metadata.recipe) if metadata.end_to_end else None
-    model = build_model(metadata, encoder, data.labels(entry) if entry.label_vectors else None).to(source.device).eval()
-    prepare_model(model, data, entry, source, manifest.indices("train"), warm_start)
-    state = fit(model, source, manifest, TrainingConfig(**metadata.schedule), metadata.seed, resume, group)
+    labels, has_val = data.labels(entry) if metadata.labels else None, len(manifest.indices("val")) > 0
+
+    def prepared(part: Manifest) -> Any:
+        described = replace(metadata, seen_pairs=part.pairs_of("train").tolist())
+        model = build_model(described, encoder, labels, data.prompting()).to(source.device).eval()
+        prepare_model(model, data, entry, source, part.indices("train"), warm_start)
+        return model
+
+    def trained_on(fold: Manifest) -> StackedModel:
+        fit(model := prepared(fold), source, fold, config, metadata.seed)
+        return model
+
+    head = head_of(model := prepared(manifest))
+    # The folds keep their last epoch, and the weights that they give must suit this model too.
+    cross_validates = isinstance(model, StackedModel)
+    state = fit(model, source, manifest, config, metadata.seed, resume, group, keep_last=cross_validates)
     metadata = replace(metadata, history=state.history, best_round=state.best_round)
-    if len(manifest.indices("val")):
+    if isinstance(head, StackedModel) and set(metadata.chosen) != set(head.stacked()):  # a refit brings its weights
+        chosen = stack(model, source, manifest, metadata.seed, trained_on if cross_validates else None)
+        merit = validate(model, source, manifest).validation_score() if has_val else None
+        metadata = replace(metadata, merit=merit, chosen=chosen)
+    elif has_val:
         metadata = replace(metadata, merit=max(state.scores), chosen=tune_on_validation(model, source, manifest))
     set_choices(model, metadata.chosen)
     return TrainedOpenWorld(metadata, model.eval())

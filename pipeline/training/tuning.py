@@ -1,5 +1,6 @@
 """Post-hoc tuning: after training, set the scalars that a model leaves to validation."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,7 +15,7 @@ MAX_SWEEPS = 2
 
 def tune_on_validation(model: Model, source: Source, manifest: Manifest) -> dict[str, float]:
     """Coordinate ascent on validation AUC. A buffer keeps its value unless another is better."""
-    head = _head(model)
+    head = head_of(model)
     if not (choices := head.choices()):
         return {}
     rest, source = _shortcut(model, source, manifest)
@@ -36,7 +37,7 @@ def tune_on_validation(model: Model, source: Source, manifest: Manifest) -> dict
 
 def set_choices(model: Model, chosen: dict[str, float]) -> None:
     for name, value in chosen.items():
-        _head(model).get_buffer(name).fill_(value)
+        head_of(model).get_buffer(name).fill_(value)
 
 
 class _Weighing(PairModel):
@@ -50,16 +51,20 @@ class _Weighing(PairModel):
         return self.model.weigh(features)
 
 
-@torch.no_grad()
 def _shortcut(model: Model, source: Source, manifest: Manifest) -> tuple[Model, Source]:
     """Run the val split once through all that no choice changes. Returns the rest of the model, and its inputs."""
-    rows, head = manifest.indices("val"), _head(model.eval())
-    inputs = source.inputs(in_batches(rows, source.scoring_batch))
-    inputs = map(model.backbone, inputs) if isinstance(model, EndToEnd) else inputs
-    evidence = torch.cat(list(map(head.evidence, inputs) if isinstance(head, EvidenceModel) else inputs))
+    rows, head = manifest.indices("val"), head_of(model)
     rest = _Weighing(head) if isinstance(head, EvidenceModel) else head
-    return rest, CachedSource(evidence.cpu().numpy(), source.device, rows)
+    return rest, CachedSource(evidence_of(model, source, rows).cpu().numpy(), source.device, rows)
 
 
-def _head(model: Model) -> Model:
+@torch.no_grad()
+def evidence_of(model: Model, source: Source, rows: np.ndarray) -> Tensor:
+    """The head's evidence, or the head's inputs if it is no `EvidenceModel`. (rows, any width)."""
+    head, inputs = head_of(model.eval()), source.inputs(in_batches(rows, source.scoring_batch))
+    inputs = map(model.backbone, inputs) if isinstance(model, EndToEnd) else inputs
+    return torch.cat(list(map(head.evidence, inputs) if isinstance(head, EvidenceModel) else inputs))
+
+
+def head_of(model: Model) -> Model:
     return model.head if isinstance(model, EndToEnd) else model

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.datasets.manifest import Manifest, read_manifest
+from pipeline.encoders.loading import find_architecture
+from pipeline.encoders.registry import family_of
 from pipeline.episodes.variants import Variant, variants
 from pipeline.errors import CzslError
-from pipeline.models.registry import ALL, EPISODIC_MODELS, MODELS, Entry, episodic_entry, model_entry
+from pipeline.models.registry import ALL, EPISODIC_MODELS, MODELS, NEEDED, Entry, episodic_entry, model_entry
 from pipeline.settings.params import CACHED, ORIGIN, Params
 from stages.table import EPISODIC, STAGES, command_of
 from stages.workspace.params import read_params
@@ -55,11 +57,24 @@ class Workspace:
         return list(EPISODIC_MODELS if task == EPISODIC else MODELS) if listed == [ALL] else listed
 
     def runs(self, dataset: str, task: str, models: list[str] | None = None) -> list[Run]:
-        """Those that params.yaml asks for, or would with these models."""
-        params, models = self.params, self.model_names(task, models)
-        return [
-            Run(dataset, task, model, mode, seed) for model in models for mode in params.modes for seed in params.seeds
+        """Those that params.yaml asks for, or would with these models. `all` means all that the backbone allows."""
+        params, names = self.params, self.model_names(task, models)
+        runs = [
+            Run(dataset, task, name, mode, seed) for name in names for mode in params.modes for seed in params.seeds
         ]
+        if (models or self._listed(task)) != [ALL]:
+            return runs
+        return [run for run in runs if run.entry.text_tower != NEEDED or family_of(self.backbone(run)).text]
+
+    def backbone(self, run: Run) -> str:
+        """The architecture that the run reads pictures with, as a feature spec names it."""
+        settings = self.params.for_dataset(run.dataset)
+        if run.task == EPISODIC and run.mode != CACHED and settings.end_to_end.from_scratch:
+            return "conv4"
+        return find_architecture(settings.extract.backbone, self.home)[0]
+
+    def reads_text(self, run: Run) -> bool:
+        return bool(run.entry.text_tower) and run.entry.reads_text(self.backbone(run))
 
     def variants(self, run: Run) -> list[Variant]:
         return variants(episodic_entry(run.model), self.params.for_dataset(run.dataset).episodes.shots)

@@ -7,6 +7,7 @@ from pipeline.encoders.weights import local_file
 from pipeline.errors import CzslError
 from pipeline.features.spec import short_name
 from pipeline.models.registry import episodic_entry
+from pipeline.settings.data import OWN_TOWER, EmbedSettings, ExtractSettings
 from pipeline.settings.episodic import FIT_KEYS
 from pipeline.settings.params import CACHED, flattened
 from stages.table import EPISODIC, OPEN_WORLD
@@ -22,25 +23,42 @@ def _local(workspace: Workspace, name: str, key: str) -> str:
 
 def backbone_params(workspace: Workspace, run: Run) -> Iterator[tuple[str, Any]]:
     settings = workspace.params.for_dataset(run.dataset).extract
-    yield from zip(("extract.resize", "extract.crop", "extract.fast"), (*settings.sides, settings.fast), strict=True)
+    yield from zip(("extract.resize", "extract.crop"), settings.sides, strict=True)
+    yield from {"extract.framing": settings.framing, "extract.fast": settings.fast}.items()
+    yield from _weights(workspace, settings)
+
+
+def _weights(workspace: Workspace, settings: ExtractSettings) -> Iterator[tuple[str, Any]]:
     for key, name in (("extract.backbone", settings.backbone), ("extract.weights", settings.weights)):
         is_local = name and local_file(name, workspace.home)
         yield key, f"{short_name(name)} ({_local(workspace, name, key)})" if name and is_local else name
 
 
+def _text(workspace: Workspace, run: Run) -> Iterator[tuple[str, Any]]:
+    """What decides the vectors from the backbone's text tower."""
+    settings = workspace.params.for_dataset(run.dataset)
+    yield from _weights(workspace, settings.extract)
+    yield from flattened({"embed": settings.embed.model_dump(include={"prompts", "partners"})})
+
+
 def vector_params(workspace: Workspace, run: Run) -> Iterator[tuple[str, Any]]:
     settings = workspace.params.for_dataset(run.dataset).embed
+    if settings.encoder == OWN_TOWER and not settings.vectors:
+        yield from _text(workspace, run)
+    elif settings.encoder != EmbedSettings().encoder:  # it may be a text tower
+        yield from flattened({"embed": settings.model_dump(include={"prompts", "partners"})})
     key, name = ("embed.vectors", settings.vectors) if settings.vectors else ("embed.encoder", settings.encoder)
     is_local = settings.vectors or workspace.resolve(name).is_dir()
     yield "embed.encoder or embed.vectors", _local(workspace, name, key) if is_local else name
 
 
 def _needed(workspace: Workspace, run: Run) -> Iterator[tuple[str, Any]]:
-    """Whether a listed model would read the dataset's label vectors."""
+    """Whether a listed model would read the dataset's label vectors, and whether one would read its text tower's."""
     manifest = workspace.manifest(run.dataset)
     takes_part = {OPEN_WORLD: not manifest.why_no_open_world, EPISODIC: any(x.episodic_split for x in manifest.rows)}
     runs = [x for task in takes_part if takes_part[task] for x in workspace.runs(run.dataset, task)]
-    yield "needed", any(x.entry.label_vectors for x in runs)
+    yield "needed", any(x.entry.label_vectors and not workspace.reads_text(x) for x in runs)
+    yield "text needed", any(map(workspace.reads_text, runs))
 
 
 def _model(workspace: Workspace, run: Run) -> Iterator[tuple[str, Any]]:
@@ -76,6 +94,7 @@ def _listed(workspace: Workspace, run: Run) -> Iterator[tuple[str, Any]]:
 GROUPS: dict[str, Callable[[Workspace, Run], Any]] = {
     "backbone": backbone_params,
     "vectors": vector_params,
+    "text": _text,
     "needed": _needed,
     "model": _model,
     "training": training_params,

@@ -8,7 +8,6 @@ from typing import Any
 
 from pipeline import __version__
 from pipeline.datasets.manifest import streamed_manifest
-from pipeline.encoders.loading import find_architecture
 from pipeline.encoders.registry import family_of
 from pipeline.features.cache import open_cache
 from pipeline.labels.words import label_words
@@ -24,7 +23,7 @@ from stages.workspace.stamp_params import GROUPS
 END_TO_END_CODE = ("pipeline.encoders", "pipeline.models.end_to_end", "pipeline.training.image_source")
 LABEL_CODE = ("pipeline.labels", "stages.embed")
 # These choose among slow results or recombine them, so a change to one leaves those results good.
-CHEAP_PARAMS = ("search", "needed", "gamma2", "gamma3", "title")
+CHEAP_PARAMS = ("search", "needed", "text needed", "gamma2", "gamma3", "title")
 
 
 @dataclass(frozen=True)
@@ -54,12 +53,13 @@ def stamp_of(workspace: Workspace, name: str, run: Run, with_outputs: bool = Tru
         modules += run.entry.modules
         unused.append("pipeline.training.open_world" if run.task == EPISODIC else "pipeline.training.few_shot")
         plugins += run.entry.plugin_files
-        keys += ["vectors"] * run.entry.label_vectors + ["backbone"] * (run.mode != CACHED)
-        unused += [*END_TO_END_CODE * (run.mode == CACHED), *LABEL_CODE * (not run.entry.label_vectors)]
+        keys += ["text"] if workspace.reads_text(run) else ["vectors"] * run.entry.label_vectors
+        unused += [*END_TO_END_CODE * (run.mode == CACHED), *LABEL_CODE * {"text", "vectors"}.isdisjoint(keys)]
+        keys += ["backbone"] * (run.mode != CACHED)
     if "backbone" in keys:
-        from_scratch = run.task == EPISODIC and settings.end_to_end.from_scratch
-        backbone = "conv4" if from_scratch else find_architecture(settings.extract.backbone, workspace.home)[0]
-        modules.append(family_of(backbone).module)
+        modules.append(family_of(workspace.backbone(run)).module)
+    if name == "embed" and family_of(workspace.backbone(run)).text:
+        keys.append("text")
     params: dict[str, Any] = {}
     for key in keys:
         params |= dict(GROUPS[key](workspace, run) if key in GROUPS else flattened(settings.model_dump(include={key})))
@@ -68,6 +68,8 @@ def stamp_of(workspace: Workspace, name: str, run: Run, with_outputs: bool = Tru
         if all(path.exists() for path in workspace.outputs(earlier, run)):
             inputs[f"the output of {earlier}"] = _output_digest(workspace, earlier, run)
     code = code_digests(modules, unused, plugins)
+    if "text" in keys:
+        code |= code_digests([family_of(workspace.backbone(run)).text])
     if name == "report":
         code["published.csv"] = file_digest(ROOT / "pipeline/reporting/published.csv")
     return Stamp(json.loads(json.dumps(params)), inputs, code, __version__)
@@ -79,7 +81,7 @@ def _dataset_inputs(workspace: Workspace, name: str, run: Run, keys: list[str]) 
             yield "the images", remembered(workspace, path, "images", lambda: pictures.images_digest)
         return
     manifest, spellings = workspace.manifest(run.dataset), workspace.params.for_dataset(run.dataset).embed.spellings
-    if "vectors" in keys:
+    if "vectors" in keys or "text" in keys:
         words = [[(x, label_words(x, spellings)) for x in kind] for kind in (manifest.states, manifest.objects)]
         yield "the labels' words", value_digest(words)
     if name != "embed":
@@ -90,5 +92,6 @@ def _dataset_inputs(workspace: Workspace, name: str, run: Run, keys: list[str]) 
 def _output_digest(workspace: Workspace, name: str, run: Run) -> str:
     paths = workspace.outputs(name, run)
     if name == "extract":
-        return remembered(workspace, paths[0], run.entry.stages, lambda: open_cache(paths[0]).digest(run.entry.stages))
+        arrays = run.entry.arrays((cache := open_cache(paths[0])).spec)
+        return remembered(workspace, paths[0], arrays, lambda: cache.digest(arrays))
     return value_digest([content_digest(workspace, path) for path in paths])

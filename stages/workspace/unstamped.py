@@ -27,6 +27,7 @@ def unstamped_differences(workspace: Workspace, stage: str, run: Run, path: Path
         then = dict(zip(keys, (short_name(spec.weights), spec.resize, spec.crop, spec.reduced_decoding), strict=True))
         wanted = (short_name(settings.extract.weights_name), *settings.extract.sides, settings.extract.fast)
         now = dict(zip(keys, wanted, strict=True))
+        then["extract.framing"], now["extract.framing"] = spec.framing, settings.extract.framing or spec.framing
     elif STAGES[stage].folder == "results":
         results, now = RunResults.read(path), {"γ": (settings.gamma2, settings.gamma3)}
         used = {(x.gamma2, x.gamma3) for x in results.figures if x.variant != "grid" and x.gamma2 is not None}

@@ -1,0 +1,40 @@
+"""Say what the default backbone for users' photos costs, before any of it is spent."""
+
+import logging
+from pathlib import Path
+
+from pipeline.encoders.weights import is_at_hand
+from pipeline.parallel import usable_cores
+from pipeline.settings.data import RESNET18, SIGLIP, ExtractSettings
+
+log = logging.getLogger(__name__)
+
+DOWNLOAD_MB = 815
+# On one AVX2 core.
+PHOTO_SECONDS, PROMPT_SECONDS = 0.45, 0.2
+HOW_TO_PICK = {
+    "python": f'pass extract={{"backbone": "{RESNET18}"}}',
+    "params": f"set extract.backbone to {RESNET18} in params.yaml",
+}
+
+
+def announce(extract: ExtractSettings, base: Path, caller: str, photos: int | None = None, prompts: int = 0) -> None:
+    """It is a warning so that Python shows it without any set-up. Without a number of `photos`, it gives a rate."""
+    if extract.weights_name != SIGLIP:
+        return
+    fetched = "is on this machine" if is_at_hand(SIGLIP, base) else f"will be downloaded once ({DOWNLOAD_MB} MB)"
+    work = [
+        ("1,000 photos", 1000 * PHOTO_SECONDS) if photos is None else (f"{photos:,} photos", photos * PHOTO_SECONDS)
+    ]
+    work += [("the names", prompts * PROMPT_SECONDS)] * bool(prompts)
+    times = " and ".join(f"{_duration(seconds / usable_cores())} for {what}" for what, seconds in work)
+    other = f"ResNet18 is ten times as fast and far less accurate: for it, {HOW_TO_PICK.get(caller)}."
+    if caller not in HOW_TO_PICK:
+        other = f"ResNet18 ({RESNET18}) is ten times as fast, but cannot read names: train it on labelled photos."
+    log.warning("SigLIP (%s) %s. On this CPU it takes about %s, less what is cached. %s", SIGLIP, fetched, times, other)
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(5, 5 * round(seconds / 5))} seconds"
+    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.1f} hours"

@@ -1,0 +1,85 @@
+"""Label vectors from a text tower. A label's vector is the mean embedding of some prompts that hold it."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.encoders.loading import find_architecture, pretrained_text_tower
+from pipeline.encoders.registry import family_of
+from pipeline.encoders.weights import find_weights
+from pipeline.errors import some_of
+from pipeline.features.store import FeatureStore
+from pipeline.labels.words import label_words
+from pipeline.parallel import batched
+from pipeline.progress import progress_bar
+from pipeline.settings.data import EmbedSettings, ExtractSettings
+from pipeline.storage.code import code_digests
+from pipeline.storage.digests import derived_seed, value_digest
+
+log = logging.getLogger(__name__)
+
+BATCH_PROMPTS = 32
+
+
+def in_words(labels: Sequence[str], settings: EmbedSettings) -> list[str]:
+    """Labels as a prompt holds them. `Leggings/Tights` is "leggings or tights"."""
+    return [
+        " or ".join(" ".join(label_words(x, settings.spellings)) for x in _choices(name, settings)) for name in labels
+    ]
+
+
+def _choices(label: str, settings: EmbedSettings) -> list[str]:
+    is_respelt = label.casefold() in map(str.casefold, settings.spellings)
+    choices = [x for x in re.split(r"(?<!\d)/|/(?!\d)", label) if x.strip()]  # "3/4" is no choice
+    return [label] if is_respelt or not choices else choices
+
+
+def filled(prompt: str, state: str, name: str) -> str:
+    return re.sub(r"\{(state|object)\}", lambda slot: state if slot[1] == "state" else name, prompt)
+
+
+def label_prompts(states: Sequence[str], objects: Sequence[str], settings: EmbedSettings) -> list[list[str]]:
+    """The prompts of each state, and then of each object, given in words.
+
+    Every state meets the same few objects, and the reverse, so the prompts grow with the labels and not with the pairs.
+    A hash picks those partners, so a new label seldom changes them.
+    """
+    some_states, some_objects = (sorted(x, key=derived_seed)[: settings.partners] for x in (states, objects))
+    pairs = [[(state, name) for name in some_objects] for state in states]
+    pairs += [[(state, name) for state in some_states] for name in objects]
+    return [[filled(prompt, *pair) for prompt in settings.prompts for pair in group] for group in pairs]
+
+
+def count_prompts(states: Sequence[str], objects: Sequence[str], settings: EmbedSettings) -> int:
+    return len({prompt for group in label_prompts(states, objects, settings) for prompt in group})
+
+
+def embed_in_prompts(
+    states: Sequence[str],
+    objects: Sequence[str],
+    settings: EmbedSettings,
+    tower: ExtractSettings,
+    base: Path,
+    cache: Path,
+    device: str,
+) -> tuple[np.ndarray, str]:
+    """(states + objects, width), and the weights' revision. Only the prompts that `cache` lacks are encoded."""
+    words = in_words(states, settings), in_words(objects, settings)
+    prompts, weights = label_prompts(*words, settings), find_weights(tower.weights_name, base)
+    backbone, config = find_architecture(tower.backbone, base)
+    store = FeatureStore(cache / value_digest(weights.sha256, config, code_digests([family_of(backbone).text]))[:24])
+    if missing := [x for x in dict.fromkeys(x for group in prompts for x in group) if value_digest(x) not in store]:
+        from pipeline.devices import choose_device
+
+        network = pretrained_text_tower(tower.backbone, weights, base).to(choose_device(device))
+        if unread := [x for kind in words for x in kind if not network.can_read(x)]:
+            remedy = "Give each an English spelling under embed.spellings, or use a multilingual backbone."
+            log.warning("%s cannot read these labels: %s. %s", tower.backbone, some_of(unread), remedy)
+        with progress_bar("embed", len(missing), "prompt") as bar:
+            for batch in batched(missing, BATCH_PROMPTS):
+                store.add(list(map(value_digest, batch)), network(network.tokenize(batch)).cpu().numpy())
+                bar.update(len(batch))
+    return np.stack([store.get(list(map(value_digest, group))).mean(0) for group in prompts]), weights.revision

@@ -1,0 +1,59 @@
+"""A tagger from the names of the states and objects alone."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from platformdirs import user_cache_path
+
+from pipeline.encoders.cost import announce
+from pipeline.encoders.loading import feature_spec, has_text_tower, pretrained_encoder
+from pipeline.errors import CzslError
+from pipeline.labels.prompts import count_prompts
+from pipeline.labels.vectors import LabelVectors, embed_labels, from_own_tower
+from pipeline.models.base import LabelEmbeddings
+from pipeline.settings.base import Settings, parse
+from pipeline.settings.data import SIGLIP, EmbedSettings, ExtractSettings, for_photos
+from pipeline.settings.params import Params
+from pipeline.sources.names import Names, read_names
+from pipeline.tagging.export import Export
+from pipeline.tagging.tagger import Tagger
+from pipeline.training.checkpoint import CheckpointMetadata
+from pipeline.training.open_world import TrainedOpenWorld, build_model
+
+
+class NameParams(Settings):
+    extract: ExtractSettings = ExtractSettings()
+    embed: EmbedSettings = EmbedSettings()
+
+
+def tagger_from_names(states: Names, objects: Names, device: str, cache: Any, given: dict[str, Any]) -> Tagger:
+    """See `czsl.from_names`."""
+    origin, base = "czsl.from_names' arguments", Path.cwd()
+    params = parse(NameParams, for_photos(given), origin)
+    names = read_names(states, "state"), read_names(objects, "object")
+    parse(Params, {"device": device}, origin)
+    if not has_text_tower(params.extract.backbone, base):
+        raise CzslError(f"{params.extract.backbone} has no text tower to read names. Use a CLIP, or {SIGLIP}.")
+    announce(params.extract, base, "names", prompts=count_prompts(*names, params.embed))
+    kept = (Path(cache).expanduser() if cache else user_cache_path("czsl")) / "prompts"
+    with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
+        spec = feature_spec(params.extract, base, device)
+        vectors = embed_labels(*names, from_own_tower(params.embed), base, params.extract, kept, device)
+        _require_distinct(vectors)
+        metadata = CheckpointMetadata(
+            "zero-shot", 0, {}, {}, spec, "", None, *names, labels=vectors.described(params.embed)
+        )
+        labels = LabelEmbeddings(torch.tensor(vectors.state_vectors), torch.tensor(vectors.object_vectors))
+        trained = TrainedOpenWorld(metadata, build_model(metadata, labels=labels))
+        return Tagger(Export.unmeasured(trained, pretrained_encoder(spec, base)), base, device)
+
+
+def _require_distinct(vectors: LabelVectors) -> None:
+    """One of two names that read the same could never be a tag."""
+    for names, rows in ((vectors.states, vectors.state_vectors), (vectors.objects, vectors.object_vectors)):
+        cosines = np.triu(rows @ rows.T, 1)
+        if cosines.max() > 1 - 2e-6:
+            first, second = (names[x] for x in divmod(int(cosines.argmax()), len(names)))
+            raise CzslError(f"{vectors.origin} reads '{first}' and '{second}' as the same. Give them other names.")

@@ -1,0 +1,144 @@
+"""Stacking: weigh a model's experts by their cross-entropy on images and pairs that they were not trained on."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.datasets.manifest import Manifest
+from pipeline.evaluation.space import PairSpace
+from pipeline.models.base import Model, StackedModel, Terms
+from pipeline.training.sources import Source
+from pipeline.training.tuning import evidence_of, head_of, set_choices
+
+# A fold holds out one in this many of the pairs, and of the other pairs' images.
+PARTS = 8
+# Folds are added until the held-out images show this many unseen pairs.
+ENOUGH_PAIRS = 50
+MOST_IMAGES = 3000
+# The pull towards the prior weights, which is divided by the number of held-out pairs.
+PRIOR_STRENGTH = 0.5
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """A trained model's evidence on images that it never saw, with their pairs, (images,).
+
+    `is_seen` and `is_known`, (states, objects), say whether training showed a pair, and both of its primitives.
+    """
+
+    model: StackedModel
+    evidence: Tensor
+    pairs: Tensor
+    is_seen: Tensor
+    is_known: Tensor
+
+    @property
+    def shows_seen(self) -> Tensor:
+        return self.is_seen.flatten()[self.pairs]
+
+    def count_pairs(self, seen: bool) -> int:
+        return len(self.pairs[self.shows_seen == seen].unique())
+
+
+def stack(
+    model: Model, source: Source, manifest: Manifest, seed: int, train: Callable[[Manifest], StackedModel] | None
+) -> dict[str, float]:
+    """Fit and set the weights, on validation and on as many folds as it takes. `train` trains a model on a fold."""
+    head, generator = head_of(model), np.random.default_rng(seed)
+    assert isinstance(head, StackedModel)
+    held_out = list(_held_out(model, source, manifest, manifest.indices("val"), generator))
+    for _, (fold, rows) in zip(range(head.folds), folds(manifest, generator), strict=False):
+        if train is None or sum(x.count_pairs(seen=False) for x in held_out) >= ENOUGH_PAIRS:
+            break
+        held_out += _held_out(train(fold), source, fold, rows, generator)
+    prior = {name: head.get_buffer(name).item() for name in head.stacked()}
+    weights = fit_weights(held_out, prior) if held_out else prior
+    set_choices(head, chosen := {name: float(f"{value:.4g}") for name, value in weights.items()})
+    return chosen
+
+
+def folds(manifest: Manifest, generator: np.random.Generator) -> Iterator[tuple[Manifest, np.ndarray]]:
+    """The train and val images, split anew: a manifest whose train split is the fold's, and the rows held out.
+
+    Every state and object stays in training, and every pair that is not held out whole keeps an image.
+    """
+    rows = generator.permutation(np.union1d(manifest.indices("train"), manifest.indices("val")))
+    rows = rows[np.argsort(manifest.pairs[rows], kind="stable")]
+    pairs, pair_of, sizes = np.unique(manifest.pairs[rows], return_inverse=True, return_counts=True)
+    order = generator.permutation(len(pairs))
+    primitives = [tuple(enumerate(divmod(int(pair), len(manifest.objects)))) for pair in pairs]
+    for part in range(PARTS):
+        left, is_unseen = Counter(x for both in primitives for x in both), np.zeros(len(pairs), bool)
+        for pair in order[part::PARTS]:
+            if all(left[x] > 1 for x in primitives[pair]):
+                left.subtract(primitives[pair])
+                is_unseen[pair] = True
+        is_held = is_unseen[pair_of] | ((np.arange(len(rows)) % PARTS == part) & (sizes[pair_of] > 1))
+        if is_held.any():
+            kept = set(rows[~is_held].tolist())
+            relabelled = [row._replace(split="train" * (index in kept)) for index, row in enumerate(manifest.rows)]
+            names = [pair._replace(split="") for pair in manifest.imageless]
+            yield Manifest(relabelled, manifest.folder, names), np.sort(rows[is_held])
+
+
+def _held_out(
+    model: Model, source: Source, manifest: Manifest, rows: np.ndarray, generator: np.random.Generator
+) -> Iterator[HeldOut]:
+    """Nothing if no row can count. A primitive without a training image says nothing of the weights."""
+    is_seen, head = PairSpace.of(manifest).is_seen.reshape(len(manifest.states), -1), head_of(model)
+    is_known = np.outer(is_seen.any(axis=1), is_seen.any(axis=0))
+    rows = np.sort(generator.permutation(rows[is_known.flat[manifest.pairs[rows]]])[:MOST_IMAGES])
+    if len(rows) and isinstance(head, StackedModel):
+        tensors = map(torch.from_numpy, (manifest.pairs[rows], is_seen, is_known))
+        yield HeldOut(head, evidence_of(model, source, rows), *(x.to(source.device) for x in tensors))
+
+
+def cross_entropies(terms: Terms, pairs: Tensor, is_candidate: Tensor) -> Tensor:
+    """Each image's loss over the candidates, (images,). The softmax's sum factorises, and needs no logit per pair."""
+    states, objects, table = (x.cpu().double() for x in terms)
+    by_state, by_object, pairs = table.mean(1), table.mean(0), pairs.cpu()  # moved out, so that nothing underflows
+    table = (table - by_state[:, None] - by_object).masked_fill(~is_candidate.cpu(), -torch.inf)
+    states, objects = (x - x.detach().amax(1, keepdim=True) for x in (states + by_state, objects + by_object))
+    table = table - table.detach().max()
+    sums = (states.exp() @ table.exp() * objects.exp()).sum(1).clamp(min=1e-300)
+    images, count = torch.arange(len(pairs)), table.shape[1]
+    return sums.log() - states[images, pairs // count] - objects[images, pairs % count] - table.flatten()[pairs]
+
+
+def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, float]:
+    """The problem is convex. Seen and unseen images weigh alike, and if one kind is missing so are its candidates."""
+    from scipy.optimize import minimize
+
+    counts = {seen: sum(int((x.shows_seen == seen).sum()) for x in held_out) for seen in (True, False)}
+    candidates = [x.is_known & (all(counts.values()) | (x.is_seen == bool(counts[True]))) for x in held_out]
+    shares = [torch.where(x.shows_seen, counts[True], counts[False]).cpu().double().reciprocal() for x in held_out]
+    strength = PRIOR_STRENGTH / sum(x.count_pairs(seen) for x in held_out for seen in (True, False))
+    # Each weight is measured by the spread of the logits that it gives, so that one strength suits all.
+    spreads = torch.tensor([np.mean([_spread(x, prior, name) for x in held_out]) + 1e-6 for name in prior])
+    start = torch.tensor(list(prior.values()), dtype=torch.float64) * spreads
+
+    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
+        scaled = torch.tensor(point, requires_grad=True)
+        weights = dict(zip(prior, (scaled / spreads).float().to(held_out[0].evidence.device), strict=True))
+        loss = strength * (scaled - start).square().sum()
+        for part, is_candidate, share in zip(held_out, candidates, shares, strict=True):
+            loss = loss + share @ cross_entropies(part.model.terms(part.evidence, weights), part.pairs, is_candidate)
+        return loss.item(), torch.autograd.grad(loss, scaled)[0].numpy()
+
+    with torch.enable_grad():
+        best = minimize(objective, start.numpy(), jac=True, bounds=[(0, None)] * len(prior), tol=1e-6)
+    return dict(zip(prior, (best.x / spreads.numpy()).tolist(), strict=True))
+
+
+@torch.no_grad()
+def _spread(part: HeldOut, names: dict[str, float], name: str) -> float:
+    """The standard deviation of one expert's logits over an image's pairs."""
+    alone = {other: part.evidence.new_tensor(float(other == name)) for other in names}
+    states, objects, table = part.model.terms(part.evidence, alone)
+    by_state, by_object = table.mean(1), table.mean(0)
+    parts = (states + by_state, objects + by_object, (table - by_state[:, None] - by_object).view(1, -1))
+    return float(sum(x.var(1, correction=0).mean().item() for x in parts) ** 0.5)
