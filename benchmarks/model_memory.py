@@ -1,4 +1,4 @@
-"""Show that every open-world model trains and scores in under 4 GB at C-GQA's 278,362 pairs.
+"""Show that every open-world model on a ResNet18 trains and scores in under 4 GB at C-GQA's 278,362 pairs.
 
 Each holds all the features, and takes a few full batches: the peak comes within a batch.
 """
@@ -9,7 +9,7 @@ import click
 from made_up import CGQA, features_of, manifest_of
 from measuring import Timed, alone, timed
 
-from pipeline.models.registry import MODELS
+from pipeline.models.registry import MODELS, NEEDED
 from pipeline.settings.params import Params
 
 LIMIT_MEGABYTES = 4000
@@ -52,7 +52,7 @@ def train_and_score(name: str) -> Timed:
 def main() -> None:
     click.echo("| Model | Peak memory | A batch of 256 | Scoring an image |\n| --- | ---: | ---: | ---: |")
     peaks = []
-    for name, entry in MODELS.items():
+    for name, entry in (item for item in MODELS.items() if item[1].text_tower != NEEDED):
         peaks.append((timing := alone(train_and_score, name)).megabytes)
         click.echo(
             f"| {entry.title} | {timing.megabytes:,.0f} MB | {timing.seconds:.2f} s | {1000 * timing.answer:.1f} ms |"

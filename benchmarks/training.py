@@ -16,7 +16,7 @@ from pipeline.settings.params import Params
 from pipeline.settings.training import TrainingConfig
 from pipeline.training.loop import fit, make_optimisers, train_epoch
 from pipeline.training.sources import CachedSource, passes_over
-from pipeline.training.tuning import tune_on_validation
+from pipeline.training.stacking import stack
 
 EPOCHS = 9
 MANIFEST = manifest_of(*FASHION)
@@ -40,7 +40,7 @@ def time_epochs() -> Timed:
 
 
 def time_facet() -> Timed:
-    """The closed form, the networks with their validations, and the choices."""
+    """The closed forms, the networks and the stacking. With so many unseen pairs in validation it needs no folds."""
     (model, config), source = build("facet"), CachedSource(features_of(MANIFEST, 3 * sum(RESNET18_WIDTHS)), CPU)
 
     def work() -> None:
@@ -48,7 +48,7 @@ def time_facet() -> Timed:
         with torch.no_grad():
             model.prepare(passes_over(source, MANIFEST, MANIFEST.indices("train")))
         fit(model, source, MANIFEST, config, 0)
-        tune_on_validation(model, source, MANIFEST)
+        stack(model, source, MANIFEST, 0, None)
 
     return timed(work)
 

@@ -17,8 +17,10 @@ def check(workspace: Workspace) -> None:
     """A dvc.yaml of czsl 0.1 runs this first, and watches five fingerprints in place of stamps."""
     datasets = [Run(dataset) for dataset in workspace.params.datasets]
     weights, vectors = ([dict(group(workspace, x)) for x in datasets] for group in (backbone_params, vector_params))
+    runs = [run for x in datasets for task in (OPEN_WORLD, EPISODIC) for run in workspace.runs(x.dataset, task)]
+    for run in runs:
+        workspace.reads_text(run)  # it refuses a model that needs a text tower and has none
     if workspace.has_released_dvc_yaml:
-        runs = [run for task in (OPEN_WORLD, EPISODIC) for run in workspace.runs("", task)]
         plugins = code_digests([], plugins=[file for run in runs for file in run.entry.plugin_files])
         code = [file_digest(file) for name in ("pipeline", "stages") for file in sorted((ROOT / name).rglob("*.py"))]
         training = [plugins, workspace.params.distributed.size, weights, vectors]

@@ -117,6 +117,13 @@ def backbone(shared):
 
 
 @pytest.fixture(scope="session")
+def tower(shared):
+    from towers import trained_siglip
+
+    return shared("tower", trained_siglip)
+
+
+@pytest.fixture(scope="session")
 def weights(tmp_path_factory):
     """A random ResNet18."""
     from torchvision.models import resnet18

@@ -51,7 +51,25 @@ def giant_dinov2_folder(folder):
     return dinov2_folder(folder, use_swiglu_ffn=True)
 
 
-@pytest.mark.parametrize("make", [timm_folder, dinov2_folder, giant_dinov2_folder])
+def timm_transformer_folder(folder):
+    network = timm.create_model("test_vit", img_size=32).eval()
+    save_file(network.state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text('{"architecture": "test_vit"}')
+    normalise = Normalise(network.pretrained_cfg["mean"], network.pretrained_cfg["std"])
+    return lambda pixels: network.forward_head(network.forward_features(normalise(pixels)), pre_logits=True)
+
+
+def resnet_folder(folder):
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    config = ResNetConfig(embedding_size=8, hidden_sizes=[8, 8, 16, 16], depths=[1, 1, 1, 1], layer_type="basic")
+    (network := ResNetForImageClassification(config).eval()).save_pretrained(folder)
+    return lambda pixels: network.resnet(Normalise()(pixels)).pooler_output.flatten(1)
+
+
+@pytest.mark.parametrize(
+    "make", [timm_folder, timm_transformer_folder, resnet_folder, dinov2_folder, giant_dinov2_folder]
+)
 def test_another_backbone_gives_its_librarys_feature_and_an_export_that_stands_alone(workspace, photos, make):
     torch.manual_seed(0)
     (folder := workspace / "backbone").mkdir()
@@ -135,32 +153,29 @@ def test_only_fast_decodes_a_large_jpeg_reduced(tmp_path, monkeypatch):
     (path := tmp_path / "large.jpg").write_bytes(content.getvalue())
     sizes = []
     monkeypatch.setattr(extractor, "cpu_network", lambda *_: np.asarray)
-    monkeypatch.setattr(extractor, "centre_crop", lambda image, *_: sizes.append(image.size) or PIXELS[0])
+    monkeypatch.setattr(extractor, "framed", lambda image, *_: sizes.append(image.size) or PIXELS[0])
     for reduced in (False, True):
         spec = FeatureSpec("resnet18", "", "", 100, 96, reduced_decoding=reduced)
         list(extractor.FeatureExtractor(None, spec, "cpu").encode([path]))
     assert sizes == [(640, 480), (160, 120)]
 
 
-class TwoTowers(Encoder):
+class TwoArrays(Encoder):
     def encode_images(self, pixels, arrays=None):
         return {
             "colour": pixels.float().mean((1, 2)) / 255,
             "features": pixels.float().mean(3)[:, ::8, ::8].flatten(1) / 255,
         }
 
-    def encode_text(self, phrases):
-        return torch.ones(len(phrases), 16)
-
 
 def build(spec, weights):
-    return TwoTowers()
+    return TwoArrays()
 
 
 def test_a_family_is_one_module_and_one_entry_and_gives_any_arrays(workspace, photos, monkeypatch):
-    monkeypatch.setitem(FAMILIES, "two-towers", Family(__name__))
+    monkeypatch.setitem(FAMILIES, "two-arrays", Family(__name__))
     (folder := workspace / "backbone").mkdir()
-    (folder / "config.json").write_text('{"model_type": "two-towers"}')
+    (folder / "config.json").write_text('{"model_type": "two-arrays"}')
     (folder / "model.safetensors").touch()
     set_params(workspace, extract={"backbone": "backbone"}, models=["visprod"], episodic_models=[])
     czsl("add", "toy", photos)
@@ -169,7 +184,6 @@ def test_a_family_is_one_module_and_one_entry_and_gives_any_arrays(workspace, ph
     cache = open_cache(workspace / "data/features/toy.h5")
     assert dict(zip(cache.spec.arrays, cache.spec.widths, strict=True)) == {"colour": 3, "features": 16}
     np.testing.assert_allclose(cache.read(["colour"])[0], np.mean(picture("red", "left", 1), (0, 1)) / 255, atol=1e-5)
-    assert build_encoder(cache.spec).encode_text(["red box"]).shape == (1, 16)
     assert len(read_table(czsl("predict", "--dataset", "toy", photos.parent / "images/000.png").stdout)) == 1
     assert "without 'stem'" in error_of("train", "--dataset", "toy", "--model", "facet")
 

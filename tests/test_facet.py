@@ -1,16 +1,20 @@
 import itertools
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
-from torch.nn.functional import one_hot
+from torch.nn.functional import cross_entropy, normalize, one_hot
 from toys import additive_features, grid_manifest, held_out_episodes
 
-from pipeline.models import moments
-from pipeline.models.base import Batch, Problem
-from pipeline.models.facet import Facet, discriminant, feasibility
+from pipeline.models import kernel_ridge, moments
+from pipeline.models.base import Batch, Problem, Terms
+from pipeline.models.facet import Facet, by_name_alone, discriminant, feasibility
 from pipeline.models.few_shot import EpisodicProblem
+from pipeline.models.kernel_ridge import NystromSums
 from pipeline.models.meta_facet import MetaFacet, ridge_weights
 from pipeline.models.moments import Moments, Standardise, chosen_columns
 from pipeline.models.options import FacetOptions, MetaFacetOptions
@@ -19,7 +23,7 @@ from pipeline.settings.training import TrainingConfig
 from pipeline.training.episodic_loop import meta_train, validation_metrics
 from pipeline.training.loop import fit, validate
 from pipeline.training.sources import CachedSource, passes_over
-from pipeline.training.tuning import set_choices, tune_on_validation
+from pipeline.training.stacking import cross_entropies, folds, stack
 
 CPU = torch.device("cpu")
 MANIFEST = grid_manifest(per_pair=12, episodic="train")
@@ -33,13 +37,13 @@ def effects_of(values, states, objects, batch_size=7):
     return sums.effects()
 
 
-def facet(features, epochs=3, **options):
+def facet(features, epochs=3, manifest=MANIFEST, **options):
     torch.manual_seed(0)
-    source, seen = CachedSource(features, CPU), torch.tensor(MANIFEST.pairs_of("train"))
+    source, seen = CachedSource(features, CPU), torch.tensor(manifest.pairs_of("train"))
     model = Facet(Problem(6, 6, 60, seen, None, WIDTHS), FacetOptions(width=16, **options))
     with torch.no_grad():
-        model.prepare(passes_over(source, MANIFEST, MANIFEST.indices("train")))
-    fit(model, source, MANIFEST, TrainingConfig(epochs=epochs, batch_size=32, learning_rate=1e-2), 0)
+        model.prepare(passes_over(source, manifest, manifest.indices("train")))
+    fit(model, source, manifest, TrainingConfig(epochs=epochs, batch_size=32, learning_rate=1e-2), 0)
     return model, source
 
 
@@ -101,29 +105,70 @@ def test_columns_follow_the_caches_layout():
     assert {stage: x.tolist() for stage, x in found.items()} == {"stem": [0, 12], "features": [4, 5, 16, 17]}
 
 
-def test_facet_learns_unseen_pairs_and_validation_only_improves_it_without_a_look_at_test():
+def test_facet_learns_unseen_pairs_and_stacking_improves_it_without_a_look_at_test():
     features = additive_features(MANIFEST, 60, noise=3.0)
+    features[:, 36:] *= np.random.default_rng(1).normal(size=(len(features), 24)) * 9  # this blinds some experts
     features[MANIFEST.indices("test")] = np.nan
     model, source = facet(features)
-    before, chosen = validate(model, source, MANIFEST).validation_score(), tune_on_validation(model, source, MANIFEST)
-    after = validate(model, source, MANIFEST)
-    assert after.validation_score() > before
-    assert after.metrics()["U"] > 60
-    assert all(value in model.choices()[name] for name, value in chosen.items())
+
+    def loss():
+        rows = MANIFEST.indices("val")
+        return cross_entropy(model.eval().pair_scores(torch.tensor(features[rows])), torch.tensor(MANIFEST.pairs[rows]))
+
+    before, chosen = loss(), stack(model, source, MANIFEST, 0, lambda fold: facet(features, manifest=fold)[0])
+    assert loss() < before
+    assert validate(model, source, MANIFEST).metrics()["U"] > 40
+    assert chosen == pytest.approx({name: model.get_buffer(name).item() for name in model.stacked()})
+    assert min(chosen.values()) >= 0
 
 
-def test_choosing_ends_where_no_single_change_is_better(monkeypatch):
-    monkeypatch.setattr("pipeline.training.tuning.MAX_SWEEPS", 9)
-    model, source = facet(additive_features(MANIFEST, 60, noise=4.0), epochs=1)
-    chosen = tune_on_validation(model, source, MANIFEST)
-    best = validate(model, source, MANIFEST).validation_score()
-    for name, values in model.choices().items():
-        for value in values:
-            set_choices(model, chosen | {name: value})
-            assert validate(model, source, MANIFEST).validation_score() <= best
+@pytest.mark.parametrize("seed", range(12))
+def test_a_fold_keeps_every_primitive_and_never_trains_on_what_it_holds_out_or_touches_test(seed):
+    generator = np.random.default_rng(seed)
+    whole = grid_manifest(*generator.integers(2, 8, 2), per_pair=5)
+    manifest = replace(whole, rows=[row for row in whole.rows if generator.random() < 0.4])
+    labelled, times_held = np.union1d(manifest.indices("train"), manifest.indices("val")), Counter()
+    for fold, held in folds(manifest, generator):
+        assert sorted([*fold.indices("train"), *held]) == list(labelled)
+        for kind in ("state", "object"):
+            trained, given = (
+                {getattr(manifest.rows[x], kind) for x in rows} for rows in (fold.indices("train"), labelled)
+            )
+            assert trained == given
+        times_held.update(np.setdiff1d(manifest.pairs[held], fold.pairs_of("train")).tolist())
+    assert set(times_held.values()) <= {1}
 
 
-@pytest.mark.parametrize("switch", ["discriminant", "networks", "habit_removal", "feasibility"])
+def test_the_factorised_cross_entropy_is_the_plain_one_even_for_huge_logits():
+    torch.manual_seed(0)
+    for scale in (1, 60):
+        terms = Terms(*(scale * torch.randn(*shape) for shape in ((9, 3), (9, 4), (3, 4))))
+        is_candidate, pairs = torch.arange(12).view(3, 4) != 5, torch.tensor([0, 1, 2, 3, 4, 6, 7, 10, 11])
+        logits = (terms.states[:, :, None] + terms.objects[:, None] + terms.pairs).masked_fill(~is_candidate, -1e9)
+        truth = cross_entropy(logits.flatten(1), pairs, reduction="none")
+        torch.testing.assert_close(cross_entropies(terms, pairs, is_candidate).float(), truth, atol=1e-3, rtol=1e-4)
+
+
+def test_with_every_image_a_landmark_the_kernel_regression_is_exact():
+    torch.manual_seed(0)
+    values, targets, queries = torch.randn(40, 9), torch.randn(40, 3), torch.randn(5, 9)
+    sums, model = NystromSums(values, 3), kernel_ridge.KernelRidge(9, 3)
+    for batch in zip(values.split(7), targets.split(7), strict=True):
+        sums.add(*batch)
+    model.solve(sums)
+    truth = KernelRidge(alpha=kernel_ridge.RIDGE, kernel="rbf", gamma=kernel_ridge.SHARPNESS / 2)
+    np.testing.assert_allclose(
+        model(queries), truth.fit(normalize(values), targets).predict(normalize(queries)), atol=0.02
+    )
+
+
+def test_a_label_without_a_photo_has_the_texts_odds_against_the_known_ones():
+    logits, text = torch.tensor([[[1.0], [3.0], [99.0]]]).log(), torch.tensor([[2.0, 4.0, 3.0]]).log()
+    found = by_name_alone(logits, text, torch.tensor([True, True, False])).exp()
+    assert found.flatten().tolist() == pytest.approx([1, 3, (1 + 3) * 3 / (2 + 4)])
+
+
+@pytest.mark.parametrize("switch", ["discriminant", "kernels", "networks", "habit_removal", "feasibility"])
 def test_each_of_facets_switches_changes_its_scores(switch):
     features = additive_features(MANIFEST, 60)
     whole, ablated = (

@@ -20,7 +20,7 @@ def train(backbone, tmp_path, monkeypatch):
     (tmp_path / "empty").mkdir()
     monkeypatch.chdir(tmp_path / "empty")
     monkeypatch.setenv("PATH", "")
-    params = TINY | {"extract": TINY["extract"] | {"backbone": str(backbone)}}
+    params = TINY | {"extract": TINY["extract"] | {"backbone": str(backbone), "framing": "crop"}}
     return lambda data, **changes: api.train(data, **params | changes)
 
 

@@ -47,7 +47,7 @@ TINY = {
         "models": {
             "sad-sp": SMALL | {"attention_width": 8, "generator_width": 8},
             "visprod-pp": SMALL,
-            "facet": FEW_STAGES | {"width": 32, "epochs": 3},
+            "facet": FEW_STAGES | {"width": 32, "epochs": 3, "folds": 2},
         },
     },
     "end_to_end": {"epochs": 1, "batch_size": 32, "conv4_size": 16},

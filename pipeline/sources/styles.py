@@ -31,9 +31,8 @@ def _painting(image: Image.Image, generator: np.random.Generator) -> np.ndarray:
 
 
 def _print(image: Image.Image, generator: np.random.Generator) -> np.ndarray:
-    return np.asarray(ImageOps.autocontrast(image.convert("L")).convert("1"))[..., None] * generator.uniform(
-        200, 255, 3
-    )
+    dots = np.asarray(ImageOps.autocontrast(image.convert("L")).convert("1"))
+    return dots[..., None] * generator.uniform(200, 255, 3)
 
 
 # Each gives pixels from 0 to 255, (height, width, 3).

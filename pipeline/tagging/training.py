@@ -5,6 +5,7 @@ import logging
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +62,7 @@ def train_tagger(
         with tempfile.TemporaryDirectory() as name, torch.random.fork_rng(devices=[]):
             folder, base = Path(name), Path.cwd()
             kept = Path(cache).expanduser().absolute() if cache else folder
-            manifest = _read(data, columns, params, skip_bad, more, folder, kept)
+            manifest = read_photos(data, columns, params, skip_bad, more, folder, kept)
             prompts = count_prompts(manifest.states, manifest.objects, params.embed)
             announce(params.extract, base, "python", len(manifest.rows), prompts)
             dataset = with_features(manifest, params, base, folder, kept, device)
@@ -84,9 +85,16 @@ def with_features(
     return Dataset(manifest, folder / "features.h5", params, vectors, base, kept, device)
 
 
-def _read(
-    data: Any, columns: Columns, params: DatasetParams, skip_bad: bool, names: list[list[str]], folder: Path, kept: Path
+def read_photos(
+    data: Any,
+    columns: Columns,
+    params: DatasetParams,
+    skip_bad: bool,
+    names: Sequence[list[str]],
+    folder: Path,
+    kept: Path,
 ) -> Manifest:
+    """`names` are further states and further objects."""
     if isinstance(data, str | os.PathLike):
         listing = read_layout(Path(os.path.normpath(Path(data).expanduser().absolute())), columns, folder / "images")
     elif hasattr(data, "itertuples"):

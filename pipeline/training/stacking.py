@@ -21,6 +21,8 @@ ENOUGH_PAIRS = 50
 MOST_IMAGES = 3000
 # The pull towards the prior weights, which is divided by the number of held-out pairs.
 PRIOR_STRENGTH = 0.5
+# The pull counts a prior as at most this spread of logits, or an expert that is loud and wrong could not be dropped.
+LOUDEST_PRIOR = 3.0
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,9 @@ def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, f
     strength = PRIOR_STRENGTH / sum(x.count_pairs(seen) for x in held_out for seen in (True, False))
     # Each weight is measured by the spread of the logits that it gives, so that one strength suits all.
     spreads = torch.tensor([np.mean([_spread(x, prior, name) for x in held_out]) + 1e-6 for name in prior])
-    start = torch.tensor(list(prior.values()), dtype=torch.float64) * spreads
+    start = torch.tensor(list(prior.values()), dtype=torch.float64)
+    spreads = spreads.minimum(LOUDEST_PRIOR / start)
+    start = start * spreads
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         scaled = torch.tensor(point, requires_grad=True)
