@@ -81,10 +81,11 @@ def points(table: Path, cache: Path, split: str) -> Iterator[dict[str, Any]]:
             params = DatasetParams(extract=ExtractSettings(backbone=backbone))
             manifest = read_photos(table, Columns(), params, False, ([], []), Path(folder), cache)
             data = with_features(manifest, params, Path.cwd(), Path(folder), cache, "auto")
-            runs = [(model, *run) for run in itertools.product(PER_PAIR, SEEDS)]
-            for run in [("zero-shot", 0, 0)] * (line == "Facet, SigLIP") + runs:
+            runs = [(model, per_pair, seed) for per_pair in PER_PAIR for seed in SEEDS]
+            for name, per_pair, seed in [("zero-shot", 0, 0)] * (line == "Facet, SigLIP") + runs:
                 about = {"Dataset": table.absolute().parent.name, "Model": line}
-                yield about | {"A pair": "all" if run[1] is None else run[1]} | measured(data, *run, split)
+                figures = measured(data, name, per_pair, seed, split)
+                yield about | {"A pair": "all" if per_pair is None else per_pair} | figures
 
 
 def plot(means: pd.DataFrame, path: Path) -> None:

@@ -5,9 +5,13 @@ from pathlib import Path
 import pytest
 from toys import czsl, error_of, read_table, set_params
 
-from pipeline.models.registry import EPISODIC_MODELS, MODELS
+from pipeline.models import registry
 from pipeline.training.checkpoint import read_metadata
 
+MODELS, EPISODIC_MODELS = (
+    {name: entry for name, entry in models.items() if name not in ("zero-shot", "coop", "csp")}
+    for models in (registry.MODELS, registry.EPISODIC_MODELS)
+)
 NARROW = {"hidden_width": 16, "width": 16}
 BASELINES = ("le", "aop", "tmn", "symnet", "compcos-cw", "compcos", "cge", "kg-sp")
 

@@ -84,7 +84,9 @@ def test_ranks_scores_and_seen_are_consistent_and_allowed_pairs_hold(finished, p
 def test_the_unseen_share_moves_the_bias_to_what_validation_favours(finished):
     val = rows_of("val")
     shows_seen = val.set_index(["state", "object"]).index.isin(rows_of("train").set_index(["state", "object"]).index)
-    known, new = (predict("--dataset", "toy", "--unseen-share", share, *val["image"]) for share in (0, 1))
+    known, new = (
+        predict("--dataset", "toy", "--model", "sad-sp", "--unseen-share", share, *val["image"]) for share in (0, 1)
+    )
     assert known["seen"].sum() > new["seen"].sum()
     assert accuracy(known[shows_seen], val[shows_seen]) >= accuracy(new[shows_seen], val[shows_seen])
     assert accuracy(new[~shows_seen], val[~shows_seen]) > accuracy(known[~shows_seen], val[~shows_seen])

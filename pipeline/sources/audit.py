@@ -116,8 +116,8 @@ def _gaps(manifest: Manifest, splits: Counts) -> Iterator[Finding]:
     missing: list[str] = []
     for primitive, labels in (("state", manifest.states), ("object", manifest.objects)):
         trained = {getattr(row, primitive) for row in manifest.rows if row.split == "train"}
-        listed = [x for rows in (manifest.rows, manifest.imageless) for x in rows if x.split in ("val", "test")]
-        asked = {getattr(row, primitive) for row in listed}
+        tested = [x for rows in (manifest.rows, manifest.imageless) for x in rows if x.split in ("val", "test")]
+        asked = {getattr(row, primitive) for row in tested}
         asked |= set(labels) - {getattr(row, primitive) for row in manifest.rows}
         missing += [f"{primitive} {label}" for label in sorted(asked - trained)]
     yield Finding("Primitives missing from train, which only a backbone with a text tower can tag", missing)
