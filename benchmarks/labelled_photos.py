@@ -6,7 +6,6 @@ whole train and val splits. It writes labelled-photos.csv and labelled-photos.pn
 """
 
 import itertools
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +15,7 @@ import click
 import numpy as np
 import pandas as pd
 import torch
+from real_photos import opened, with_splits
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -26,9 +26,7 @@ from pipeline.datasets.manifest import Manifest
 from pipeline.evaluation.blend import Blend
 from pipeline.evaluation.evaluator import Evaluator
 from pipeline.reporting.canvas import COLOURS, canvas, legend_below
-from pipeline.settings.data import RESNET18, SIGLIP, Columns, ExtractSettings
-from pipeline.settings.params import DatasetParams
-from pipeline.tagging.training import read_photos, with_features
+from pipeline.settings.data import RESNET18, SIGLIP
 from pipeline.training.dataset import Dataset
 from pipeline.training.open_world import train_open_world
 
@@ -61,8 +59,7 @@ class LinearProbe(PairModel):
 
 def with_few_labels(manifest: Manifest, per_pair: int, seed: int) -> Manifest:
     shuffled = np.random.default_rng(seed).permutation(manifest.indices("train"))
-    kept = set(pd.Series(shuffled).groupby(manifest.pairs[shuffled]).head(per_pair))
-    return replace(manifest, rows=[x._replace(split="train" * (at in kept)) for at, x in enumerate(manifest.rows)])
+    return with_splits(manifest, train=pd.Series(shuffled).groupby(manifest.pairs[shuffled]).head(per_pair))
 
 
 def measured(data: Dataset, model: str, per_pair: int | None, seed: int, split: str) -> dict[str, float | None]:
@@ -77,10 +74,7 @@ def measured(data: Dataset, model: str, per_pair: int | None, seed: int, split: 
 def points(table: Path, cache: Path, split: str) -> Iterator[dict[str, Any]]:
     """Without a photo, Facet's line starts from `zero-shot`."""
     for line, (backbone, model) in LINES.items():
-        with tempfile.TemporaryDirectory() as folder:
-            params = DatasetParams(extract=ExtractSettings(backbone=backbone))
-            manifest = read_photos(table, Columns(), params, False, ([], []), Path(folder), cache)
-            data = with_features(manifest, params, Path.cwd(), Path(folder), cache, "auto")
+        with opened(table, backbone, cache) as data:
             runs = [(model, per_pair, seed) for per_pair in PER_PAIR for seed in SEEDS]
             for name, per_pair, seed in [("zero-shot", 0, 0)] * (line == "Facet, SigLIP") + runs:
                 about = {"Dataset": table.absolute().parent.name, "Model": line}

@@ -32,6 +32,7 @@ def fit(
     resume: Path | None = None,
     group: ProcessGroup = SINGLE_PROCESS,
     keep_last: bool = False,
+    quiet: bool = False,
 ) -> TrainingState:
     """Train on the train split, and leave the model at the epoch with the best open-world validation AUC.
 
@@ -41,7 +42,7 @@ def fit(
     optimisers = make_optimisers(model, config)
     state = TrainingState(model, optimisers, resume, group)
     has_val, every = len(manifest.indices("val")) > 0, config.validate_every if optimisers else 1
-    with progress_bar("train", config.epochs, "epoch", len(state.history)) as bar:
+    with progress_bar("train", config.epochs, "epoch", len(state.history), quiet) as bar:
         while (epoch := len(state.history)) < config.epochs:
             is_stuck = epoch % every == 0 and 0 < config.patience <= epoch - state.best_round
             if is_stuck or (epoch and not optimisers):

@@ -110,7 +110,7 @@ def _train(
         return model
 
     def trained_on(fold: Manifest) -> StackedModel:
-        fit(model := prepared(fold), source, fold, config, metadata.seed)
+        fit(model := prepared(fold), source, fold, config, metadata.seed, quiet=True)
         return model
 
     head = head_of(model := prepared(manifest))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import islice, takewhile
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from pipeline.datasets.manifest import Manifest
 from pipeline.evaluation.space import PairSpace
 from pipeline.models.base import Model, StackedModel, Terms
+from pipeline.progress import progress_bar
 from pipeline.training.sources import Source
 from pipeline.training.tuning import evidence_of, head_of, set_choices
 
@@ -53,10 +55,16 @@ def stack(
     head, generator = head_of(model), np.random.default_rng(seed)
     assert isinstance(head, StackedModel)
     held_out = list(_held_out(model, source, manifest, manifest.indices("val"), generator))
-    for _, (fold, rows) in zip(range(head.folds), folds(manifest, generator), strict=False):
-        if train is None or sum(x.count_pairs(seen=False) for x in held_out) >= ENOUGH_PAIRS:
-            break
-        held_out += _held_out(train(fold), source, fold, rows, generator)
+
+    def is_thin() -> bool:
+        return sum(x.count_pairs(seen=False) for x in held_out) < ENOUGH_PAIRS
+
+    if train is not None and head.folds and is_thin():
+        with progress_bar("cross-validate", min(head.folds, PARTS), "fold") as bar:
+            for fold, rows in takewhile(lambda _: is_thin(), islice(folds(manifest, generator), head.folds)):
+                held_out += _held_out(train(fold), source, fold, rows, generator)
+                bar.update()
+            bar.total = bar.n
     prior = {name: head.get_buffer(name).item() for name in head.stacked()}
     weights = fit_weights(held_out, prior) if held_out else prior
     set_choices(head, chosen := {name: float(f"{value:.4g}") for name, value in weights.items()})

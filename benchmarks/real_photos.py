@@ -1,0 +1,28 @@
+"""What the benchmarks of accuracy share."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from pipeline.datasets.manifest import Manifest
+from pipeline.settings.data import Columns, ExtractSettings
+from pipeline.settings.params import DatasetParams
+from pipeline.tagging.training import read_photos, with_features
+from pipeline.training.dataset import Dataset
+
+
+@contextlib.contextmanager
+def opened(path: Path, backbone: str, cache: Path) -> Iterator[Dataset]:
+    """Anything that `czsl-stage add` reads, with default params on that backbone. `cache` keeps the features."""
+    params, kept = DatasetParams(extract=ExtractSettings(backbone=backbone)), cache.absolute()
+    with tempfile.TemporaryDirectory() as folder:
+        manifest = read_photos(path, Columns(), params, False, ([], []), Path(folder), kept)
+        yield with_features(manifest, params, Path.cwd(), Path(folder), kept, "auto")
+
+
+def with_splits(manifest: Manifest, **rows: Iterable[int]) -> Manifest:
+    """Each keyword is a split. Rows that none lists take no part."""
+    split_of = {row: split for split in rows for row in rows[split]}
+    return replace(manifest, rows=[row._replace(split=split_of.get(at, "")) for at, row in enumerate(manifest.rows)])
