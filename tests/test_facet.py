@@ -16,7 +16,7 @@ from pipeline.models.facet import Facet, by_name_alone, discriminant, feasibilit
 from pipeline.models.few_shot import EpisodicProblem
 from pipeline.models.kernel_ridge import NystromSums
 from pipeline.models.meta_facet import MetaFacet, ridge_weights
-from pipeline.models.moments import Moments, Standardise, chosen_columns
+from pipeline.models.moments import Moments, PairSums, Standardise, chosen_columns
 from pipeline.models.options import FacetOptions, MetaFacetOptions
 from pipeline.settings.episodic import EpisodicConfig
 from pipeline.settings.training import TrainingConfig
@@ -93,6 +93,17 @@ def test_the_discriminant_is_the_gaussian_log_likelihood_of_every_pair():
     torch.testing.assert_close(ours.log_softmax(1), truth.log_softmax(1))
 
 
+def test_interactions_are_the_covariance_of_each_images_pair_mean_around_the_additive_fit():
+    torch.manual_seed(0)
+    values, states, objects = torch.randn(90, 5), torch.randint(3, (90,)), torch.randint(1, 4, (90,))
+    found, pairs = effects_of(values, states, objects), 4 * states + objects
+    sums = PairSums(torch.cat([torch.tensor([0]), pairs.unique()]), 4, 5)  # pair 0 is listed, and has no image
+    for batch in zip(*(x.split(7) for x in (values, states, objects)), strict=True):
+        sums.add(batch[0], Batch(*batch))
+    rest = torch.stack([values[pairs == x].mean(0) for x in pairs]) - found.states[states] - found.objects[objects]
+    torch.testing.assert_close(sums.interactions(found), rest.T @ rest / 90)
+
+
 def test_a_hole_in_a_block_of_seen_pairs_is_more_feasible_than_a_pair_between_blocks():
     is_seen = torch.block_diag(torch.ones(3, 4), torch.ones(3, 4))
     is_seen[0, 0] = 0
@@ -137,6 +148,15 @@ def test_a_fold_keeps_every_primitive_and_never_trains_on_what_it_holds_out_or_t
             assert trained == given
         times_held.update(np.setdiff1d(manifest.pairs[held], fold.pairs_of("train")).tolist())
     assert set(times_held.values()) <= {1}
+
+
+def test_a_seen_pairs_images_are_held_out_in_runs():
+    manifest = grid_manifest(per_pair=25)  # each seen pair has 24 train and val images
+    for fold, held in folds(manifest, np.random.default_rng(0)):
+        for pair in fold.pairs_of("train")[1:3]:
+            own = held[manifest.pairs[held] == pair]
+            assert len(own) == 3
+            assert own[-1] - own[0] <= 3  # a test image may lie between
 
 
 def test_the_factorised_cross_entropy_is_the_plain_one_even_for_huge_logits():

@@ -14,16 +14,23 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 from pipeline.features.spec import LAST_STAGE
 from pipeline.models.base import Batch, Losses, Passes, Problem, StackedModel, Terms
 from pipeline.models.kernel_ridge import KernelRidge, NystromSums
-from pipeline.models.moments import Effects, Moments, Standardise, chosen_columns, principal_axes
+from pipeline.models.moments import Effects, Moments, PairSums, Standardise, chosen_columns, principal_axes
 from pipeline.models.options import FacetOptions
 from pipeline.models.zero_shot import TEXT_SCALE
 
 RIDGES = (0.004, 0.02, 0.1, 0.5, 2.5, 12.5)
-DISCRIMINANTS = tuple(f"discriminant_{ridge:g}".replace(".", "_") for ridge in RIDGES)
+# At these ridges the interactions' covariance is added too, this many times. An unseen pair has an interaction of its
+# own, so the directions in which the seen pairs depart from the sum of their parts are best ignored.
+WARY_RIDGES, WARINESS = (0.4, 2.0), 100.0
+DISCRIMINANTS = tuple(
+    f"{kind}_{ridge:g}".replace(".", "_")
+    for kind, ridges in (("discriminant", RIDGES), ("wary_discriminant", WARY_RIDGES))
+    for ridge in ridges
+)
 VIEWS = {"early": ("stem", "stage1", "stage2"), "late": ("stage3", "features")}
 # The weights that hold until held-out images say otherwise. The discriminants' are divided by the width that they read.
-PRIOR = {"network": 0.2, "kernel": 4.0, "text": 0.5, "feasibility": 0.2, "counts": 0.05, "seen": 1.0}
-DISCRIMINANT_PRIOR = (0.0, 0.0, 0.0, 0.0, 30.0, 90.0)
+PRIOR = {"network": 0.2, "kernel": 1.0, "text": 0.5, "feasibility": 0.2, "counts": 0.05, "seen": 1.0}
+DISCRIMINANT_PRIOR = (0.0, 0.0, 0.0, 0.0, 0.0, 45.0, 0.0, 180.0)
 
 
 def discriminant(effects: Effects, ridge: float) -> tuple[Tensor, Tensor]:
@@ -114,8 +121,8 @@ class Facet(StackedModel):
         for name, members in VIEWS.items():
             if read := [places[stage] for stage in members if stage in places]:
                 self.views[name] = View(torch.cat(read), classes, options)
-        self.register_buffer("weights", torch.zeros(len(columns), len(RIDGES) * classes))
-        self.register_buffer("offsets", torch.zeros(len(RIDGES), *self._shape))
+        self.register_buffer("weights", torch.zeros(len(columns), len(DISCRIMINANTS) * classes))
+        self.register_buffer("offsets", torch.zeros(len(DISCRIMINANTS), *self._shape))
         self.register_buffer("habits", torch.zeros(self._shape))
         self.register_buffer("log_counts", torch.zeros(classes))
         is_seen = torch.zeros(self._shape).flatten().index_fill(0, problem.seen_pairs, 1).view(self._shape)
@@ -156,9 +163,11 @@ class Facet(StackedModel):
     def prepare(self, passes: Passes) -> None:
         self.standardise.fit(batch.features[:, self.columns] for batch in passes())
         moments = Moments(*self._shape, len(self.columns), self.columns.device)
+        pair_sums = PairSums(self.is_seen.flatten().nonzero()[:, 0], self._shape[1], len(self.columns))
         landmarks, draws = self.weights.new_zeros(0, len(self.columns)), torch.zeros(0)
         for batch in passes():
             moments.add(values := self._values(batch.features), batch)
+            pair_sums.add(values, batch)
             draws = torch.cat([draws, torch.rand(len(values))])  # the images with the highest draws are a fair sample
             draws, kept = draws.topk(min(len(draws), self._options.landmarks))
             landmarks = torch.cat([landmarks, values])[kept]
@@ -167,7 +176,9 @@ class Facet(StackedModel):
             view.whiten_by(covariance)
         del moments, covariance
         if self._options.discriminant:
-            weights, offsets = zip(*(discriminant(effects, ridge) for ridge in RIDGES), strict=True)
+            wary = effects._replace(noise=pair_sums.interactions(effects).mul_(WARINESS).add_(effects.noise))
+            solved = [discriminant(effects, x) for x in RIDGES] + [discriminant(wary, x) for x in WARY_RIDGES]
+            weights, offsets = zip(*solved, strict=True)
             self.weights.copy_(torch.cat(weights, dim=1))
             self.offsets.copy_(torch.stack(offsets))
         if self._options.kernels:
@@ -193,7 +204,7 @@ class Facet(StackedModel):
             losses[name] = self._conditional_loss(view.network(view(values)), self.habits, batch)
         if batch.features.requires_grad:  # end to end, the backbone is also trained to suit the fixed discriminant
             shares = torch.stack([self.get_buffer(name) for name in DISCRIMINANTS])
-            logits = shares @ (values @ self.weights).unflatten(1, (len(RIDGES), -1))
+            logits = shares @ (values @ self.weights).unflatten(1, (len(DISCRIMINANTS), -1))
             offsets = self.habits + torch.tensordot(shares, self.offsets, 1)
             losses["discriminant"] = self._conditional_loss(logits, offsets, batch)
         yield losses
@@ -214,7 +225,9 @@ class Facet(StackedModel):
         for_states, for_objects = (torch.stack(list(map(weight, names))) for names in zip(*self._experts, strict=True))
         states, objects = evidence.unflatten(1, (len(self._experts), -1)).split(self._shape, dim=2)
         state_counts, object_counts = self.log_counts.split(self._shape)
-        pairs = torch.tensordot(for_states[: len(RIDGES)], self.offsets, 1) - weight("seen_penalty") * self.is_seen
+        pairs = (
+            torch.tensordot(for_states[: len(DISCRIMINANTS)], self.offsets, 1) - weight("seen_penalty") * self.is_seen
+        )
         pairs = pairs + weight("state_prior") * state_counts[:, None] + weight("object_prior") * object_counts
         pairs = pairs + weight("feasibility") * self.feasible
         if self._has_text:
@@ -234,8 +247,9 @@ class Facet(StackedModel):
         """czsl 0.1 chose one ridge, had fewer experts, and divided their sum by 8."""
         if (ridge := weights.pop(f"{prefix}ridge", None)) is not None:
             for name, tensor in self.state_dict(prefix=prefix).items():
-                weights.setdefault(name, torch.zeros_like(tensor))
-                weights[name] = weights[name] / 8 if tensor.ndim == 0 else weights[name]
+                stored, weights[name] = weights.get(name), torch.zeros_like(tensor)
+                if stored is not None:  # the later experts' columns stay zero
+                    weights[name][tuple(map(slice, stored.shape))] = stored / 8 if tensor.ndim == 0 else stored
             weights[prefix + DISCRIMINANTS[int((torch.tensor(RIDGES) - ridge).abs().argmin())]] = torch.tensor(1 / 8)
         super()._load_from_state_dict(weights, prefix, *rest)
 

@@ -83,6 +83,24 @@ class Moments:
         return Effects(effects[:states], effects[states:], noise, self._counts)
 
 
+class PairSums:
+    """Each seen pair's sum of values. `seen_pairs` is sorted."""
+
+    def __init__(self, seen_pairs: Tensor, objects: int, width: int) -> None:
+        self._pairs, self._objects = seen_pairs, objects
+        self._sums = torch.zeros(len(seen_pairs), width, device=seen_pairs.device)
+
+    def add(self, values: Tensor, batch: Batch) -> None:
+        self._sums.index_add_(0, torch.searchsorted(self._pairs, batch.states * self._objects + batch.objects), values)
+
+    def interactions(self, effects: Effects) -> Tensor:
+        """The covariance of the pairs' means around their additive fits, over images. (width, width)."""
+        counts = effects.counts.flatten()[self._pairs, None]
+        fits = effects.states[self._pairs // self._objects] + effects.objects[self._pairs % self._objects]
+        rest = (self._sums - counts * fits) / (counts.clamp(min=1) * counts.sum()).sqrt()
+        return rest.T @ rest
+
+
 def principal_axes(covariance: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     """The `rank` directions of most variance, (width, rank), and those variances."""
     axes, variances, _ = torch.svd_lowrank(covariance.cpu(), rank, niter=2)

@@ -89,7 +89,7 @@ def _baseline(title: str, constructor: str, kind: type[Settings], maml: bool = T
 
 def _soft_prompts(title: str, constructor: str, learning_rate: float) -> Entry:
     """Each step runs the text tower, so there are few steps, and large ones."""
-    steps = {"epochs": 20, "validate_every": 5, "batch_size": 512, "weight_decay": 0.0, "cosine_decay": True}
+    steps = {"epochs": 20, "validate_every": 5, "batch_size": 192, "weight_decay": 0.0, "cosine_decay": True}
     defaults = steps | {"learning_rate": learning_rate}
     return Entry(title, constructor, options.PromptOptions, defaults=defaults, searched=False, text_tower=NEEDED)
 

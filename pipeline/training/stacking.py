@@ -22,7 +22,7 @@ PARTS = 8
 ENOUGH_PAIRS = 50
 MOST_IMAGES = 3000
 # The pull towards the prior weights, which is divided by the number of held-out pairs.
-PRIOR_STRENGTH = 0.5
+PRIOR_STRENGTH = 3.0
 # The pull counts a prior as at most this spread of logits, or an expert that is loud and wrong could not be dropped.
 LOUDEST_PRIOR = 3.0
 
@@ -74,12 +74,14 @@ def stack(
 def folds(manifest: Manifest, generator: np.random.Generator) -> Iterator[tuple[Manifest, np.ndarray]]:
     """The train and val images, split anew: a manifest whose train split is the fold's, and the rows held out.
 
-    Every state and object stays in training, and every pair that is not held out whole keeps an image.
+    Every state and object stays in training, and every pair that is not held out whole keeps an image. A pair's
+    images are held out in runs, since shots of one specimen tend to follow each other and would flatter a good memory.
     """
-    rows = generator.permutation(np.union1d(manifest.indices("train"), manifest.indices("val")))
+    rows = np.union1d(manifest.indices("train"), manifest.indices("val"))
     rows = rows[np.argsort(manifest.pairs[rows], kind="stable")]
     pairs, pair_of, sizes = np.unique(manifest.pairs[rows], return_inverse=True, return_counts=True)
-    order = generator.permutation(len(pairs))
+    order, places = generator.permutation(len(pairs)), np.arange(len(rows)) - (sizes.cumsum() - sizes)[pair_of]
+    runs = (places * PARTS // sizes[pair_of] + generator.integers(PARTS, size=len(pairs))[pair_of]) % PARTS
     primitives = [tuple(enumerate(divmod(int(pair), len(manifest.objects)))) for pair in pairs]
     for part in range(PARTS):
         left, is_unseen = Counter(x for both in primitives for x in both), np.zeros(len(pairs), bool)
@@ -87,7 +89,7 @@ def folds(manifest: Manifest, generator: np.random.Generator) -> Iterator[tuple[
             if all(left[x] > 1 for x in primitives[pair]):
                 left.subtract(primitives[pair])
                 is_unseen[pair] = True
-        is_held = is_unseen[pair_of] | ((np.arange(len(rows)) % PARTS == part) & (sizes[pair_of] > 1))
+        is_held = is_unseen[pair_of] | ((runs == part) & (sizes[pair_of] > 1))
         if is_held.any():
             kept = set(rows[~is_held].tolist())
             relabelled = [row._replace(split="train" * (index in kept)) for index, row in enumerate(manifest.rows)]
