@@ -148,6 +148,8 @@ def test_the_paper_preset_makes_both_papers_tables_in_both_modes(tmp_path, monke
                 (dataset, mode) for dataset in datasets for mode in ("ff", "end-to-end")
             }
             assert set(table.query("source == 'published'")["dataset"]) == set(datasets)
+    on_clip = read_table(root / "reports/sad-sp/table1.csv").query("model == 'CSP (CLIP ViT-L/14)'")
+    assert (set(on_clip["source"]), sorted(on_clip["AUC"])) == ({"published"}, [1.2, 5.7, 22.7])
     published = read_table(root / "reports/sad-sp/table1.csv").query("source == 'published' and model == 'SAD-SP'")
     assert published.query("mode == 'end-to-end'")[["HM", "AUC"]].values.tolist() == [
         [7.8, 1.4],

@@ -149,6 +149,7 @@ def test_every_model_runs_on_a_towers_features_and_reads_its_text(workspace, tow
     assert (set(figures["open-world"].index), set(figures["episodic"].index)) == (set(MODELS), set(EPISODIC_MODELS))
     assert min(figures["open-world"][["zero-shot", "facet"]]) > 55
     assert min(figures["episodic"][["zero-shot", "meta-facet"]]) > 55
+    assert "Measured rows are on tower." in Path("reports/sad-sp/table1.md").read_text()
     assert LabelVectors.read(Path("data/features/toy.labels.safetensors")).state_vectors.shape == (6, 32)
     assert (
         len(read_table(czsl("predict", "--dataset", "toy", "--model", "csp", photos.parent / "images").stdout)) == 216

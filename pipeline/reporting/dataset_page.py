@@ -91,7 +91,7 @@ def _open_world(folder: Path, report: DatasetReport, frame: pd.DataFrame, paper:
         open_world_plots.plot_training(folder / "training.png", name, runs)
         yield from (
             "### Training",
-            "The epoch with the best validation AUC is kept.",
+            "The epoch with the best validation AUC is kept. Facet on cached features keeps its last.",
             "![Training curves](training.png)",
         )
 

@@ -8,6 +8,7 @@ from pipeline.evaluation.blend import BRANCH_ABLATIONS, MODULE_ABLATIONS
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD
 from pipeline.reporting.records import groups, means_by, paired_difference, seed_count, where, with_sources
 from pipeline.reporting.table import Table
+from pipeline.reporting.text import markdown
 
 STANDARD = ("S", "U", "HM", "AUC")
 DEPLOYED = tuple(f"{name}@val-bias" for name in ("S", "U", "HM", "accuracy", "state", "object"))
@@ -81,10 +82,10 @@ def _comparison(test: pd.DataFrame) -> Table:
     rows = model_rows(with_sources(where(test, variant="full"), "sad-sp/table1"), "source")
     if any(row["model"].endswith("*") for row in rows):
         caption += " A star marks a model that uses outside knowledge."
+    if backbones := sorted(set(test["backbone"])):
+        caption += f" Measured rows are on {markdown(' or '.join(backbones))}."
     if any(row["source"] == "published" for row in rows):
-        caption += (
-            " Published rows are on ResNet18 unless they name CLIP, and those are as TOMCAT's Table 1 gives them."
-        )
+        caption += " Published rows are on ResNet18, or on CLIP where they say so. Those come from TOMCAT's Table 1."
     return Table(
         "Table 1: open-world results", caption, ("dataset", "model", "mode", "source", "seeds"), STANDARD, rows
     )
