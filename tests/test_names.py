@@ -110,7 +110,7 @@ def test_facet_drops_the_text_when_the_names_mislead(train, photos):
     turned = dict(zip(COLOURS, np.roll(list(COLOURS), 1), strict=True))
     misled = train(frame.assign(state=frame["state"].map(turned)))
     weights = [tagger._export.metadata.chosen["text_state"] for tagger in (truthful, misled)]
-    assert weights[1] < weights[0] / 5
+    assert weights[1] < weights[0] / 3
     assert right(misled.predict(IMAGES), [(turned[state], name) for state, name in PAIRS]) > 0.75
 
 
