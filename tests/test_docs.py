@@ -30,5 +30,7 @@ def test_a_pages_tables_are_those_of_the_csvs_and_its_links_lead_somewhere(page)
     if page.name in ("README.md", "results.md"):
         assert not re.search(r"^\|.*\d\.\d", re.sub(r"<!-- figures.*?<!-- end -->", "", text, flags=re.S), re.M)
     for link, _, anchor in (target.partition("#") for target in re.findall(r"\]\(([^:)]+)\)", text)):
-        headings = re.findall(r"^#+ (.*)", (page.parent / link if link else page).read_text(), re.M)
+        path = page.parent / link if link else page
+        assert path.is_file()
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], anchor
