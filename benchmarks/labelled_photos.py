@@ -105,7 +105,7 @@ def plot(means: pd.DataFrame, path: Path) -> None:
 @click.option("--split", type=click.Choice(["val", "test"]), default="test", show_default=True)
 def main(folder: Path, tables: list[Path], cache: Path, split: str) -> None:
     czsl.register_model("probe", LinearProbe)
-    rows = pd.DataFrame(point for table in tables for point in points(table, cache.absolute(), split))
+    rows = pd.DataFrame(point for table in tables for point in points(table, cache, split))
     means = rows.groupby(["Dataset", "Model", "A pair", "Photos"], sort=False, as_index=False).mean().round(1)
     means.to_csv(folder / "labelled-photos.csv", index=False)
     plot(means, folder / "labelled-photos.png")

@@ -44,11 +44,11 @@ def adapted_tagger(
 ) -> FewShotTagger | Tagger:
     with tempfile.TemporaryDirectory() as folder:
         support = _read_support(support_path, columns, Path(folder))
-        params = workspace.params.for_dataset(wanted.dataset)
         if _falls_to_facet(workspace, wanted):
             return _facet(workspace, wanted, support)
         run, variant = _choose(workspace, wanted, len(support.rows) / len(np.unique(support.pairs)))
         trained = TrainedFewShot.load(workspace.weights_file(run, variant.file_stem))
+        params = workspace.params.for_dataset(wanted.dataset)
         names, prompts = (support.states, support.objects), workspace.scratch / "prompts"
         vectors = partial(embed_labels, *names, params.embed, workspace.home, params.extract, prompts)
         data = replace(open_dataset(workspace, run.dataset), manifest=support, label_vectors=vectors, text_vectors=None)

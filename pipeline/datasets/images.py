@@ -95,6 +95,8 @@ def framed(image: Image.Image, resize: int, crop: int, framing: str, interpolati
         return centre_crop(image, resize, crop, interpolation)
     width, height = (crop if framing == "squash" else max(1, round(crop * x / max(image.size))) for x in image.size)
     pixels = np.asarray(image.resize((width, height), Image.Resampling[interpolation.upper()]))
+    if width == height:
+        return pixels
     edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
     square = np.full((crop, crop, 3), np.median(edge, axis=0), np.uint8)
     top, left = (crop - height) // 2, (crop - width) // 2

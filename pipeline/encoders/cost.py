@@ -12,9 +12,11 @@ log = logging.getLogger(__name__)
 DOWNLOAD_MB = 815
 # On one AVX2 core.
 PHOTO_SECONDS, PROMPT_SECONDS = 0.45, 0.2
-HOW_TO_PICK = {
-    "python": f'pass extract={{"backbone": "{RESNET18}"}}',
-    "params": f"set extract.backbone to {RESNET18} in params.yaml",
+_FASTER = "ResNet18 is ten times as fast and far less accurate: for it,"
+ALTERNATIVES = {
+    "python": f'{_FASTER} pass extract={{"backbone": "{RESNET18}"}}.',
+    "params": f"{_FASTER} set extract.backbone to {RESNET18} in params.yaml.",
+    "names": f"ResNet18 ({RESNET18}) is ten times as fast, but cannot read names: train it on labelled photos.",
 }
 
 
@@ -28,9 +30,7 @@ def announce(extract: ExtractSettings, base: Path, caller: str, photos: int | No
     ]
     work += [("the names", prompts * PROMPT_SECONDS)] * bool(prompts)
     times = " and ".join(f"{_duration(seconds / usable_cores())} for {what}" for what, seconds in work)
-    other = f"ResNet18 is ten times as fast and far less accurate: for it, {HOW_TO_PICK.get(caller)}."
-    if caller not in HOW_TO_PICK:
-        other = f"ResNet18 ({RESNET18}) is ten times as fast, but cannot read names: train it on labelled photos."
+    other = ALTERNATIVES[caller]
     log.warning("SigLIP (%s) %s. On this CPU it takes about %s, less what is cached. %s", SIGLIP, fetched, times, other)
 
 

@@ -114,11 +114,11 @@ class PairModel(Model):
 
 
 class EvidenceModel(PairModel):
-    """Its scores come in two steps, so that validation can try its `choices` without repeating the costly first."""
+    """Its scores come in two steps, so that stacking can fit the second without repeating the costly first."""
 
     @abstractmethod
     def evidence(self, features: Tensor) -> Tensor:
-        """The part of the scoring that is the same for every choice. (images, any width)."""
+        """The part of the scoring that is the same at any weights. (images, any width)."""
 
     @abstractmethod
     def weigh(self, evidence: Tensor) -> Tensor:

@@ -87,10 +87,10 @@ def _baseline(title: str, constructor: str, kind: type[Settings], maml: bool = T
     return EpisodicEntry(title, constructor, kind, label_vectors=True, defaults=defaults, baseline=True, maml=maml)
 
 
-def _soft_prompts(title: str, constructor: str, learning_rate: float) -> Entry:
+def _soft_prompts(title: str, constructor: str) -> Entry:
     """Each step runs the text tower, so there are few steps, and large ones."""
     steps = {"epochs": 20, "validate_every": 5, "batch_size": 192, "weight_decay": 0.0, "cosine_decay": True}
-    defaults = steps | {"learning_rate": learning_rate}
+    defaults = steps | {"learning_rate": 0.05}
     return Entry(title, constructor, options.PromptOptions, defaults=defaults, searched=False, text_tower=NEEDED)
 
 
@@ -110,8 +110,8 @@ MODELS: dict[str, Entry] = {
     "kg-sp": Entry("KG-SP*", "kg_sp:KgSp", options.BranchOptions, label_vectors=True),
     "sad-sp": Entry("SAD-SP", "sad_sp:SadSp", options.SadSpOptions),
     "zero-shot": Entry("Zero-shot", "zero_shot:ZeroShot", options.ZeroShotOptions, searched=False, text_tower=NEEDED),
-    "coop": _soft_prompts("CoOp", "soft_prompts:Coop", 0.05),
-    "csp": _soft_prompts("CSP", "soft_prompts:Csp", 0.05),
+    "coop": _soft_prompts("CoOp", "soft_prompts:Coop"),
+    "csp": _soft_prompts("CSP", "soft_prompts:Csp"),
     "facet": Entry(
         "Facet", "facet:Facet", options.FacetOptions, ARRAYS, defaults=_FACET, searched=False, text_tower=OPTIONAL
     ),

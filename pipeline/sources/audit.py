@@ -114,9 +114,9 @@ def _repeats(manifest: Manifest) -> Iterator[Finding]:
 
 def _gaps(manifest: Manifest, splits: Counts) -> Iterator[Finding]:
     missing: list[str] = []
+    tested = [x for rows in (manifest.rows, manifest.imageless) for x in rows if x.split in ("val", "test")]
     for primitive, labels in (("state", manifest.states), ("object", manifest.objects)):
         trained = {getattr(row, primitive) for row in manifest.rows if row.split == "train"}
-        tested = [x for rows in (manifest.rows, manifest.imageless) for x in rows if x.split in ("val", "test")]
         asked = {getattr(row, primitive) for row in tested}
         asked |= set(labels) - {getattr(row, primitive) for row in manifest.rows}
         missing += [f"{primitive} {label}" for label in sorted(asked - trained)]

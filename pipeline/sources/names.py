@@ -35,8 +35,10 @@ def read_names(given: Names, kind: str) -> list[str]:
     return list(names.values())
 
 
-def add_names(listing: Listing, states: Iterable[str], objects: Iterable[str]) -> None:
+def add_names(listing: Listing, states: list[str], objects: list[str]) -> None:
     """Make labels of the names that no photo has. Each is listed as a pair in no split, with any known partner."""
+    if not (states or objects):
+        return
     state, name = min(row.state for row in listing.rows), min(row.object for row in listing.rows)
     known_states, known_objects = ({row[column].casefold() for row in listing.rows} for column in (1, 2))
     listing.imageless += [ListedPair(x, name, "") for x in map(tidy, states) if x.casefold() not in known_states]

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +91,9 @@ class Dataset:
     def _vectors(self, entry: Entry, spec: FeatureSpec | None) -> LabelVectors | None:
         if not (entry.text_tower and entry.reads_text((spec or self.spec).backbone)):
             return self.label_vectors() if entry.label_vectors else None
-        if self.text_vectors:
-            return self.text_vectors()
+        return self.text_vectors() if self.text_vectors else self._own_text_vectors
+
+    @cached_property
+    def _own_text_vectors(self) -> LabelVectors:
         places = self.base, self.params.extract, self.scratch / "prompts", self.device
         return embed_labels(self.manifest.states, self.manifest.objects, from_own_tower(self.params.embed), *places)

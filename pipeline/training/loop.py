@@ -53,7 +53,7 @@ def fit(
             record: Record = {"epoch": epoch + 1} | {f"loss/{name}": value for name, value in losses.items()}
             may_be_kept = (epoch + 1) % every == 0 or epoch + 1 == config.epochs
             score = float(epoch) if may_be_kept else -1.0
-            model.train(not may_be_kept)
+            model.train(not may_be_kept)  # a model may finish its weights as training stops, as soft prompts do
             if has_val and may_be_kept:
                 evaluation = validate(model, source, manifest)
                 record |= {f"val/{name}": value for name, value in evaluation.standard_curve().metrics().items()}

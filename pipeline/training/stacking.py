@@ -14,7 +14,7 @@ from pipeline.evaluation.space import PairSpace
 from pipeline.models.base import Model, StackedModel, Terms
 from pipeline.progress import progress_bar
 from pipeline.training.sources import Source
-from pipeline.training.tuning import evidence_of, head_of, set_choices
+from pipeline.training.tuning import head_inputs, head_of, set_choices
 
 # A fold holds out one in this many of the pairs, and of the other pairs' images.
 PARTS = 8
@@ -106,15 +106,22 @@ def _held_out(
     rows = np.sort(generator.permutation(rows[is_known.flat[manifest.pairs[rows]]])[:MOST_IMAGES])
     if len(rows) and isinstance(head, StackedModel):
         tensors = map(torch.from_numpy, (manifest.pairs[rows], is_seen, is_known))
-        yield HeldOut(head, evidence_of(model, source, rows), *(x.to(source.device) for x in tensors))
+        with torch.no_grad():
+            evidence = torch.cat(list(map(head.evidence, head_inputs(model, source, rows))))
+        yield HeldOut(head, evidence, *(x.to(source.device) for x in tensors))
+
+
+def _centred(terms: Terms) -> Terms:
+    """The same logits, with the table's means for each state and each object moved into the other two terms."""
+    by_state, by_object = terms.pairs.mean(1), terms.pairs.mean(0)
+    return Terms(terms.states + by_state, terms.objects + by_object, terms.pairs - by_state[:, None] - by_object)
 
 
 def cross_entropies(terms: Terms, pairs: Tensor, is_candidate: Tensor) -> Tensor:
     """Each image's loss over the candidates, (images,). The softmax's sum factorises, and needs no logit per pair."""
-    states, objects, table = (x.cpu().double() for x in terms)
-    by_state, by_object, pairs = table.mean(1), table.mean(0), pairs.cpu()  # moved out, so that nothing underflows
-    table = (table - by_state[:, None] - by_object).masked_fill(~is_candidate.cpu(), -torch.inf)
-    states, objects = (x - x.detach().amax(1, keepdim=True) for x in (states + by_state, objects + by_object))
+    states, objects, table = _centred(Terms(*(x.cpu().double() for x in terms)))  # so that nothing underflows
+    table, pairs = table.masked_fill(~is_candidate.cpu(), -torch.inf), pairs.cpu()
+    states, objects = (x - x.detach().amax(1, keepdim=True) for x in (states, objects))
     table = table - table.detach().max()
     sums = (states.exp() @ table.exp() * objects.exp()).sum(1).clamp(min=1e-300)
     images, count = torch.arange(len(pairs)), table.shape[1]
@@ -152,7 +159,5 @@ def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, f
 def _spread(part: HeldOut, names: dict[str, float], name: str) -> float:
     """The standard deviation of one expert's logits over an image's pairs."""
     alone = {other: part.evidence.new_tensor(float(other == name)) for other in names}
-    states, objects, table = part.model.terms(part.evidence, alone)
-    by_state, by_object = table.mean(1), table.mean(0)
-    parts = (states + by_state, objects + by_object, (table - by_state[:, None] - by_object).view(1, -1))
-    return float(sum(x.var(1, correction=0).mean().item() for x in parts) ** 0.5)
+    states, objects, table = _centred(part.model.terms(part.evidence, alone))
+    return float(sum(x.var(1, correction=0).mean().item() for x in (states, objects, table.view(1, -1))) ** 0.5)
