@@ -9,7 +9,8 @@ from pathlib import Path
 from pipeline.datasets.manifest import Manifest
 from pipeline.settings.data import Columns, ExtractSettings
 from pipeline.settings.params import DatasetParams
-from pipeline.tagging.training import read_photos, with_features
+from pipeline.sources.assemble import Placement, assemble
+from pipeline.tagging.photos import read_photos, with_features
 from pipeline.training.dataset import Dataset
 
 
@@ -18,8 +19,9 @@ def opened(path: Path, backbone: str, cache: Path) -> Iterator[Dataset]:
     """Anything that `czsl-stage add` reads, with default params on that backbone. `cache` keeps the features."""
     params, kept = DatasetParams(extract=ExtractSettings(backbone=backbone)), cache.absolute()
     with tempfile.TemporaryDirectory() as folder:
-        manifest = read_photos(path, Columns(), params, False, ([], []), Path(folder), kept)
-        yield with_features(manifest, params, Path.cwd(), Path(folder), kept, "auto")
+        listing = read_photos([path], Columns(), False, ([], []), Path(folder), kept)
+        manifest, _ = assemble(listing, Placement(Path(folder), Path(folder)), None, params.download.splits)
+        yield with_features([manifest], params, Path.cwd(), Path(folder), kept, "auto")[0]
 
 
 def with_splits(manifest: Manifest, **rows: Iterable[int]) -> Manifest:

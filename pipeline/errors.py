@@ -26,6 +26,10 @@ def some_of(items: Sequence[str], limit: int = 10) -> str:
     return ", ".join(items[:limit]) + rest
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def first_line(error: BaseException) -> str:
     """The gist of a library's error, to quote as a cause."""
     lines = str(error).strip().splitlines()

@@ -21,8 +21,8 @@ from pipeline.sources.layouts import read_layout
 from pipeline.storage.arrays import read_arrays
 from pipeline.tagging.export import Export
 from pipeline.tagging.few_shot import FewShotTagger
+from pipeline.tagging.photos import with_features
 from pipeline.tagging.tagger import Tagger
-from pipeline.tagging.training import with_features
 from pipeline.training.few_shot import TrainedFewShot
 from pipeline.training.open_world import train_open_world
 from stages.download import require_current_manifest
@@ -69,7 +69,7 @@ def _facet(workspace: Workspace, wanted: RunFilter, support: Manifest) -> Tagger
     log.info("Training Facet on these photos and their names, with the backbone of '%s'.", wanted.dataset)
     manifest = Manifest([row._replace(split="train") for row in support.rows], support.folder)
     places = workspace.home, support.folder, workspace.scratch, (device := workspace.params.device)
-    data = with_features(manifest, workspace.params.for_dataset(wanted.dataset), *places)
+    (data,) = with_features([manifest], workspace.params.for_dataset(wanted.dataset), *places)
     trained = train_open_world(data, "facet", seed=wanted.seed or 0)
     return Tagger(Export.unmeasured(trained, data.encoder(data.spec)), support.folder, device)
 

@@ -2,6 +2,8 @@
 
 import logging
 import os
+import re
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from pipeline.models.registry import NAME_PATTERN, NAME_RULE
 from pipeline.reporting.data_views import audit_text
 from pipeline.settings.data import Source
 from pipeline.settings.params import BUILT_IN, ORIGIN
-from stages.download import prepare, save
+from stages.download import as_shown, prepare, save
 from stages.workspace.layout import Workspace
 from stages.workspace.ownership import require_unmanaged
 from stages.workspace.params import edited_params
@@ -20,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def add(workspace: Workspace, name: str, source: Source) -> str:
-    """`source.path` is as the user typed it. Returns the audit, as text."""
+    """The source's paths are as the user typed them. Returns the audit, as text."""
     if not NAME_PATTERN.fullmatch(name):
         raise CzslError(f"'{name}' cannot name a dataset. {NAME_RULE}")
     if name in BUILT_IN:
@@ -28,47 +30,75 @@ def add(workspace: Workspace, name: str, source: Source) -> str:
             f"'{name}' is a built-in dataset. Choose another name. To use your own copy of a benchmark, "
             f"put its path under download.addresses in {ORIGIN}."
         )
-    path = Path(os.path.normpath(Path(source.path).expanduser().absolute()))
-    entry = source.model_dump(exclude_defaults=True) | _stored_place(workspace, name, path)
+    paths = [Path(os.path.normpath(Path(x).expanduser().absolute())) for x in (source.path, *source.corrections)]
+    entries = _entries(workspace, name, source.model_copy(update=_stored_places(workspace, name, paths)))
 
     def register(document: Any) -> None:
-        listed = list(workspace.params.datasets)
+        listed, dropped = list(workspace.params.datasets), set(workspace.params.joining(name)) - entries.keys()
         if not workspace.params.sources and listed == ["shapes"]:
             listed = []
-        document.setdefault("datasets", [])[:] = dict.fromkeys([*listed, name])
+        document.setdefault("datasets", [])[:] = dict.fromkeys(x for x in (*listed, *entries) if x not in dropped)
         if not document.get("sources"):
             document["sources"] = {}
-        document["sources"][name] = entry
+        for section, other in ((section, other) for section in ("sources", "overrides") for other in dropped):
+            (document.get(section) or {}).pop(other, None)
+        document["sources"].update(entries)
 
-    is_new = getattr(workspace.params.sources.get(name), "path", None) != entry["path"]
+    is_new = getattr(workspace.params.sources.get(name), "path", None) != entries[name]["path"]
     params, _ = edited_params(workspace.root / ORIGIN, register)
-    with exclusively(workspace, f"download-{name}"):
-        manifest, audit = prepare(Workspace(workspace.root, params), name)
-        save(workspace, name, manifest, audit)
+    texts = []
+    for dataset in entries:
+        with exclusively(workspace, f"download-{dataset}"):
+            manifest, audit = prepare(Workspace(workspace.root, params), dataset, record=True)
+            save(workspace, dataset, manifest, audit)
+        texts.append(audit_text(dataset, manifest, as_shown(workspace, audit), workspace.audit(dataset)))
     with exclusively(workspace, "params"):  # read again: another `add` may have finished meanwhile
         workspace = Workspace.open(workspace.root)
         _, save_params = edited_params(workspace.root / ORIGIN, register)
         save_params()
-    if is_new and path.is_relative_to(workspace.root):
+    if is_new and paths[0].is_relative_to(workspace.root):
         log.warning(
             "%s lies inside the workspace. If git tracks it, `dvc exp apply` puts back that experiment's version, and "
             "only stashes your later edits. Keep it outside, or commit your edits first.",
-            path,
+            paths[0],
         )
-    return audit_text(name, manifest, audit, workspace.audit(name))
+    return "\n\n".join(texts)
 
 
-def _stored_place(workspace: Workspace, name: str, path: Path) -> dict[str, str]:
+def command_to_correct(workspace: Workspace, dataset: str) -> str:
+    """The `add` that registers the dataset again with one more table, which FILE stands for."""
+    if (source := workspace.params.sources.get(dataset)) is None:
+        return "czsl-stage add NAME FILE && dvc repro"
+    if source.joins in workspace.params.sources:
+        return command_to_correct(workspace, str(source.joins))
+    words = ["czsl-stage", "add", dataset, source.path, *source.corrections, "FILE", *source.flags()]
+    return f"{shlex.join(words)} && dvc repro"
+
+
+def _entries(workspace: Workspace, name: str, source: Source) -> dict[str, dict[str, Any]]:
+    """A dataset for each state column. Each lists them all, with its own first."""
+    sources, states = {name: source}, source.columns.states
+    for number, column in enumerate(states[1:], 2):
+        other = f"{name}-{'-'.join(re.findall('[a-z0-9]+', column.lower())) or number}"
+        is_taken = other in (*sources, *BUILT_IN, *workspace.params.sources) and other not in workspace.params.joining(
+            name
+        )
+        if is_taken or not NAME_PATTERN.fullmatch(other):
+            raise CzslError(
+                f"The column '{column}' would be the dataset '{other}', which is not free. Choose another name."
+            )
+        columns = source.columns.model_copy(update={"state": [column, *(x for x in states if x != column)]})
+        sources[other] = source.model_copy(update={"columns": columns, "states": [], "joins": name})
+    return {dataset: x.model_dump(exclude_defaults=True) for dataset, x in sources.items()}
+
+
+def _stored_places(workspace: Workspace, name: str, paths: list[Path]) -> dict[str, Any]:
     """The data is found again after the workspace has moved, whether it moved too or not."""
-    require_unmanaged(workspace, [path])
-    if path == workspace.manifest_path(name):
-        raise CzslError(f"{path} is where the pipeline writes the dataset's manifest. Move it elsewhere first.")
-    inside = path.is_relative_to(workspace.root)
-    place = (
-        {"path": str(path.relative_to(workspace.root))}
-        if inside
-        else {"path": str(path), "added_in": str(workspace.root)}
-    )
-    for text in (text for text in place.values() if "${" in text):
+    require_unmanaged(workspace, paths)
+    if (manifest := workspace.manifest_path(name)) in paths:
+        raise CzslError(f"{manifest} is where the pipeline writes the dataset's manifest. Move it elsewhere first.")
+    stored = [str(x.relative_to(workspace.root) if x.is_relative_to(workspace.root) else x) for x in paths]
+    added_in = str(workspace.root) if any(Path(x).is_absolute() for x in stored) else None
+    for text in (text for text in (*stored, added_in or "") if "${" in text):
         raise CzslError(f"{text} has '${{' in it, which DVC would read as a variable. Rename it.")
-    return place
+    return {"path": stored[0], "corrections": stored[1:], "added_in": added_in}

@@ -7,6 +7,7 @@ from stages.table import EPISODIC, OPEN_WORLD, STAGES
 from stages.workspace.installation import use_this_installation
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.ownership import OUTPUT_NAME, files_under, rescue
+from stages.workspace.splits import keep_splits, kept_splits
 from stages.workspace.stamp_params import backbone_params, vector_params
 from stages.workspace.stamps import stamp_of
 
@@ -21,6 +22,8 @@ def check(workspace: Workspace) -> None:
     for run in runs:
         workspace.reads_text(run)  # it refuses a model that needs a text tower and has none
     if workspace.has_released_dvc_yaml:
+        for name in workspace.params.sources:  # that dvc.yaml is about to delete the manifests
+            keep_splits(workspace, name, kept_splits(workspace, name))
         plugins = code_digests([], plugins=[file for run in runs for file in run.entry.plugin_files])
         code = [file_digest(file) for name in ("pipeline", "stages") for file in sorted((ROOT / name).rglob("*.py"))]
         training = [plugins, workspace.params.distributed.size, weights, vectors]

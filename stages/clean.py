@@ -12,7 +12,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from pipeline.datasets.manifest import IMAGELESS_FILE, Row
+from pipeline.datasets.manifest import COLUMNS, IMAGELESS_FILE
 from pipeline.errors import CzslError
 from pipeline.features.cache import open_cache
 from pipeline.features.store import store_name
@@ -24,6 +24,7 @@ from stages.workspace.layout import Workspace
 from stages.workspace.ownership import OUTPUT_NAME, files_under, prune, report_files
 from stages.workspace.params import edited_params
 from stages.workspace.scratch import exclusively
+from stages.workspace.splits import splits_file
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +36,7 @@ SCRATCH_PATH = re.compile(
 # How czsl's stored files begin, which is all that tells them from the user's in DVC's cache.
 STORED_START = re.compile(
     rb'.{8}\{"__metadata__":\{"czsl"|\{\n "format_version": \d+,\n "(dataset|layout|pairs|reason)"|'
-    + ",".join(Row._fields).encode(),
+    + ",".join(COLUMNS).encode(),
     re.DOTALL,
 )
 
@@ -59,6 +60,9 @@ def remove(workspace: Workspace, name: str) -> None:
     params = workspace.params
     if name not in (*params.datasets, *params.sources):
         raise CzslError(params.unknown_dataset(name) or f"'{name}' is not among the datasets in {ORIGIN}.")
+    for other in params.joining(name):
+        remove(workspace, other)
+        params = (workspace := Workspace.open(workspace.root)).params
 
     def unregister(document: Any) -> None:
         document.setdefault("datasets", [])[:] = [x for x in params.datasets if x != name] or ["shapes"]
@@ -75,12 +79,12 @@ def remove(workspace: Workspace, name: str) -> None:
             manifest, written = workspace.manifest(name), {mark.parent for mark in marks}
             files += [path for path in map(manifest.path_of, manifest.rows) if path.parent in written]
         files += [workspace.manifest_path(name), raw / IMAGELESS_FILE, workspace.inventory(name)]
-        files += [workspace.features(name), workspace.label_vectors(name)]
+        files += [workspace.features(name), workspace.label_vectors(name), splits_file(workspace, name)]
         files += [path for path in report_files(workspace) if path.parent == workspace.reports / "datasets" / name]
         save()
         _drop_from_lock(workspace.root / "dvc.lock", name)
         freed = _delete(files)
-    for folder in (raw, *tops, workspace.reports / "datasets" / name):
+    for folder in (raw, *tops, splits_file(workspace, name).parent, workspace.reports / "datasets" / name):
         prune(folder)
     rest = f"The datasets are now {', '.join(remaining.datasets)}."
     advice = "`dvc repro` updates the report, and `czsl-stage clean` frees more."

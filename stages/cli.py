@@ -6,6 +6,7 @@ import io
 import json
 import logging
 import os
+import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,7 @@ from stages.failures import explained
 from stages.table import COMMANDS, STAGES
 
 if TYPE_CHECKING:
+    from pipeline.settings.data import Source
     from stages.workspace.layout import Workspace
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -87,17 +89,25 @@ def run_options(default: str, dataset_required: bool = True) -> Decorator:
     )
 
 
-def column_options(*roles: str) -> Decorator:
+def column_options(*roles: str, several_states: bool = False) -> Decorator:
     def option(role: str) -> Decorator:
-        ignoring = " `none` ignores it." if role.endswith("split") else ""
-        flag, text = f"--{role.replace('_', '-')}-column", f"A table's {role.replace('_', ' ')} column.{ignoring}"
-        return click.option(flag, f"{role}_column", metavar="NAME", help=text)
+        text = {
+            "image": "A table's column of photos.",
+            "state": "A table's state column, or `none`." + " Give it again to learn several." * several_states,
+            "object": "A table's object column, or `none`.",
+            "group": "A table's column that names the product, such as a SKU.",
+        }.get(role, f"A table's {role.replace('_', ' ')} column. `none` ignores it.")
+        flag = f"--{role.replace('_', '-')}-column"
+        return click.option(flag, f"{role}_column", metavar="NAME", multiple=True, help=text)
 
     return together(*map(option, roles))
 
 
-def columns_from(options: dict[str, Any]) -> dict[str, str]:
-    return {key.removesuffix("_column"): options.pop(key) for key in list(options) if key.endswith("_column")}
+def columns_from(options: dict[str, Any], several_states: bool = False) -> dict[str, Any]:
+    given = {key.removesuffix("_column"): options.pop(key) for key in list(options) if key.endswith("_column")}
+    for role in (x for x in given if len(set(given[x])) > 1 and not (several_states and x == "state")):
+        raise click.UsageError(f"--{role.replace('_', '-')}-column is given more than once. Name one column.")
+    return {role: list(names) if len(set(names)) > 1 else names[0] for role, names in given.items() if names}
 
 
 def name_options(text: str) -> Decorator:
@@ -107,10 +117,41 @@ def name_options(text: str) -> Decorator:
     return together(option("states"), option("objects"))
 
 
-tagging_options = together(
-    click.option("--top-k", type=click.IntRange(min=1), default=1, show_default=True, help="Tags for each image."),
-    click.argument("paths", nargs=-1, required=True, type=PATH),
+def source_from(paths: list[str], options: dict[str, Any]) -> "Source":
+    from pipeline.settings.data import Columns, Source
+    from pipeline.sources.names import read_names
+
+    names: Any = {f"{x}s": read_names(options[f"{x}s"], x) for x in ("state", "object") if options[f"{x}s"]}
+    columns, skip = Columns(**columns_from(options, several_states=True)), options["skip_bad_images"]
+    return Source(path=paths[0], corrections=list(paths[1:]), columns=columns, skip_bad_images=skip, **names)
+
+
+source_options = together(
+    column_options("image", "state", "object", "group", "split", "episodic_split", several_states=True),
+    click.option("--skip-bad-images", is_flag=True, help="Go on without missing or unreadable images."),
+    name_options("Further {}, with no photo yet. Tagging them needs a text tower."),
 )
+top_k_option = click.option(
+    "--top-k", type=click.IntRange(min=1), default=1, show_default=True, help="Tags for each image."
+)
+
+
+@main.command()
+@click.argument("data", metavar="DATA [CORRECTIONS]...", nargs=-1, required=True)
+@click.argument("folder", metavar="DIR", type=PATH)
+@source_options
+@click.option("--backbone", metavar="NAME", help="Default: SigLIP.")
+@click.option("--cache", type=PATH, metavar="FOLDER", help="Where features are kept. Default: your cache folder.")
+def fit(data: list[str], folder: Path, backbone: str | None, cache: Path | None, **options: Any) -> None:
+    """Train on your labelled photos, measure the model, and write it to DIR with a review page.
+
+    DATA is a table (CSV, TSV, xlsx) or a folder of labelled folders. Later tables, such as those that a review page
+    saves, correct and add to it. It needs no workspace.
+    """
+    source = source_from(data, options)
+    from stages.fit import fit
+
+    click.echo(fit(source, folder, backbone, cache))
 
 
 @main.command()
@@ -129,23 +170,17 @@ def init(folder: Path, preset: str | None) -> None:
 
 @main.command()
 @click.argument("name")
-@click.argument("path")
-@column_options("image", "state", "object", "split", "episodic_split")
-@click.option("--skip-bad-images", is_flag=True, help="Go on without missing or unreadable images.")
-@name_options("Further {}, with no photo yet. Tagging them needs a text tower.")
-def add(name: str, path: str, skip_bad_images: bool, **options: Any) -> None:
+@click.argument("paths", metavar="PATH [CORRECTIONS]...", nargs=-1, required=True)
+@source_options
+def add(name: str, paths: list[str], **options: Any) -> None:
     """Register your own photos, and audit them.
 
-    PATH is a table (CSV, TSV, xlsx), a folder of labelled folders, or a folder in the standard or RL-CZSL layout.
+    PATH is a table (CSV, TSV, xlsx), a folder of labelled folders, or a folder in the standard or RL-CZSL layout. Later
+    tables, such as those that a review page saves, correct and add to it.
     """
-    from pipeline.settings.data import Columns, Source
-    from pipeline.sources.names import read_names
     from stages.add import add
 
-    states, objects = (read_names(options[f"{x}s"], x) if options[f"{x}s"] else [] for x in ("state", "object"))
-    columns = Columns(**columns_from(options))
-    source = Source(path=path, columns=columns, skip_bad_images=skip_bad_images, states=states, objects=objects)
-    click.echo(add(open_workspace(), name, source))
+    click.echo(add(open_workspace(), name, source_from(paths, options)))
     click.echo(f"\n'{name}' is now in params.yaml. Next, run `dvc repro`.", err=True)
 
 
@@ -156,26 +191,52 @@ def add(name: str, path: str, skip_bad_images: bool, **options: Any) -> None:
 @click.option("--backbone", metavar="NAME", help="With --states and --objects: a SigLIP or a CLIP. Default: SigLIP.")
 @click.option("--allowed", type=PATH, metavar="TABLE", help="Choose only among this table's states and objects.")
 @click.option("--unseen-share", type=click.FloatRange(0, 1), help="The expected share of photos of new pairs.")
-@tagging_options
-def predict(
-    exported: Path | None, allowed: Path | None, unseen_share: float | None, top_k: int, paths: list[Path], **run: Any
-) -> None:
-    """Tag images or folders, as CSV."""
+@top_k_option
+@click.option("--details", is_flag=True, help="Add each label's own score, and whether the photo is unfamiliar.")
+@click.option("--review", type=PATH, metavar="FILE.html", help="Also write a page on which to check the tags.")
+@click.option(
+    "--sheet", type=PATH, metavar="TABLE", help="Tag this table's products, and print it with the tags added."
+)
+@column_options("image", "group")
+@click.argument("paths", nargs=-1, type=PATH)
+def predict(exported: Path | None, allowed: Path | None, paths: list[Path], **run: Any) -> None:
+    """Tag images, folders or a table's products, as CSV."""
+    columns, options = (
+        columns_from(run),
+        {x: run.pop(x) for x in ("sheet", "top_k", "unseen_share", "details", "review")},
+    )
+    if bool(paths) == bool(options["sheet"]) or (columns and paths):
+        raise click.UsageError("Give either PATHS, or --sheet with any --image-column and --group-column.")
     names, backbone = (run.pop("states"), run.pop("objects")), run.pop("backbone")
     ways = [any(x is not None for x in way) for way in (run.values(), [exported], [*names, backbone])]
     if sum(ways) != 1 or (ways[0] and run["dataset"] is None) or (ways[2] and None in names):
         raise click.UsageError(
             "Give either --dataset, with --model, --mode and --seed if you like, or --from, or --states and --objects."
         )
+    from pipeline.review.page import require_page_path
+    from pipeline.settings.data import Columns, name_flags
     from pipeline.tagging import from_names
-    from stages.predict import open_tagger, print_tags, read_allowed
+    from stages.add import command_to_correct
+    from stages.predict import Tagging, open_tagger, predict, read_allowed
 
-    pairs = None if allowed is None else read_allowed(allowed)
+    if options["review"]:
+        require_page_path(options["review"])
+    job = Tagging(
+        paths, columns=Columns(**columns), allowed=None if allowed is None else read_allowed(allowed), **options
+    )
     if ways[2]:
         tagger = from_names(*names, extract={"backbone": backbone} if backbone else {})
+        flags = name_flags(tagger.states, tagger.objects) + [f"--backbone={backbone}"] * bool(backbone)
+        command = shlex.join(["czsl-stage", "fit", "FILE", "model", *flags])
+    elif exported:
+        tagger, command = (
+            open_tagger(exported, run),
+            f"czsl-stage fit YOUR-TABLES FILE {shlex.quote(str(exported))} YOUR-FLAGS",
+        )
     else:
-        tagger = open_tagger(exported or open_workspace(run["dataset"]), run)
-    print_tags(lambda bad: tagger.stream(paths, top_k, allowed=pairs, unseen_share=unseen_share, on_error=bad), paths)
+        tagger = open_tagger(workspace := open_workspace(run["dataset"]), run)
+        command = command_to_correct(workspace, run["dataset"])
+    predict(tagger, job, command)
 
 
 @main.command()
@@ -194,7 +255,8 @@ def export(folder: Path, refit: bool, **run: Any) -> None:
 @run_options("the best on validation")
 @click.option("--support", required=True, type=PATH, help="A few labelled photos, in any layout that `add` reads.")
 @column_options("image", "state", "object")
-@tagging_options
+@top_k_option
+@click.argument("paths", nargs=-1, required=True, type=PATH)
 def adapt(support: Path, top_k: int, paths: list[Path], **options: Any) -> None:
     """Learn new states and objects from a few photos, and tag others."""
     from pipeline.settings.data import Columns

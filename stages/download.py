@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from pipeline.datasets.manifest import Manifest, Row, write_manifest
-from pipeline.errors import CzslError, some_of
+from pipeline.errors import CzslError, counted, some_of
 from pipeline.settings.data import BENCHMARKS, Source, SplitSettings
 from pipeline.sources.assemble import Placement, assemble, check_images
 from pipeline.sources.audit import Audit
@@ -17,28 +17,35 @@ from pipeline.sources.shapes import render_shapes
 from stages.workspace.layout import Workspace
 from stages.workspace.ownership import require_unmanaged
 from stages.workspace.scratch import exclusively
+from stages.workspace.splits import keep_splits, kept_splits
 
 log = logging.getLogger(__name__)
 
 
 def download(workspace: Workspace, dataset: str) -> None:
     with exclusively(workspace, f"download-{dataset}"):
-        manifest, audit = prepare(workspace, dataset)
+        manifest, audit = prepare(workspace, dataset, record=True)
         save(workspace, dataset, manifest, audit)
-    counts = f"{len(manifest.rows):,} images, {len(manifest.states)} states, {len(manifest.objects)} objects"
+    sizes = (len(manifest.rows), "image"), (len(manifest.states), "state"), (len(manifest.objects), "object")
+    counts, audit = ", ".join(counted(*size) for size in sizes), as_shown(workspace, audit)
     findings = [f"{finding.title} ({len(finding.items):,}): {some_of(finding.items, 3)}" for finding in audit.findings]
     log.info("%s", "\n  ".join([f"{dataset}: {counts}.", *audit.notes, *findings]))
 
 
-def prepare(workspace: Workspace, dataset: str) -> tuple[Manifest, Audit]:
-    """Read the dataset as it is now. Files that have not changed are not read again."""
+def as_shown(workspace: Workspace, audit: Audit) -> Audit:
+    return audit if workspace.params.episodic_models else audit.without_episodes()
+
+
+def prepare(workspace: Workspace, dataset: str, record: bool = False) -> tuple[Manifest, Audit]:
+    """Read the dataset as it is now, and perhaps `record` its splits. Unchanged files are not read again."""
     settings, raw = workspace.params.for_dataset(dataset), workspace.raw(dataset)
     source = workspace.params.sources.get(dataset)
     splits: SplitSettings | None = settings.download.splits
     may_skip: int | None = 0
     if source is not None:
-        listing = read_layout(_located(workspace, source), source.columns, raw / "images")
-        require_unmanaged(workspace, [listing.origin, *{row.image.rpartition("/")[0] for row in listing.rows}])
+        first, *later = (_located(workspace, source, path) for path in (source.path, *source.corrections))
+        listing = read_layout(first, source.columns, raw / "images", later)
+        require_unmanaged(workspace, [listing.origin, *later, *{row.image.rpartition("/")[0] for row in listing.rows}])
         may_skip = None if source.skip_bad_images else 0
         remedy = (
             "Mend or remove them. To go on without them, give `czsl-stage add` the flag --skip-bad-images, "
@@ -52,13 +59,17 @@ def prepare(workspace: Workspace, dataset: str) -> tuple[Manifest, Audit]:
         listing = fetch_benchmark(dataset, settings.download, folder, workspace.home)
         may_skip = settings.download.missing_images
         remedy = "Fetch the archive again, or raise download.missing_images in params.yaml to go on without them."
-    check_images(listing, workspace.inventory(dataset), may_skip, remedy)
+    check_images(listing, workspace.inventory(dataset), may_skip, remedy, find_copies=source is not None)
     if source is not None:
         add_names(listing, source.states, source.objects)
     if dataset in BENCHMARKS:  # a public benchmark keeps its own splits
         compare_counts(dataset, listing)
         splits = None
-    return assemble(listing, Placement(raw, workspace.root), settings.episodes, splits)
+    kept = kept_splits(workspace, dataset) if source else None
+    assembled = assemble(listing, Placement(raw, workspace.root), settings.episodes, splits, kept)
+    if kept and record:
+        keep_splits(workspace, dataset, kept)
+    return assembled
 
 
 def save(workspace: Workspace, dataset: str, manifest: Manifest, audit: Audit) -> None:
@@ -81,7 +92,7 @@ def require_current_manifest(workspace: Workspace, dataset: str, refuse: bool = 
     if now.digest != then.digest:
         old, new = ({row.sha256: row for row in manifest.rows} for manifest in (then, now))
         kinds = Counter(
-            _change(old.get(key), new.get(key)) for key in old | new if old.get(key, ())[1:] != new.get(key, ())[1:]
+            _change(old.get(key), new.get(key)) for key in old | new if old.get(key, ())[1:6] != new.get(key, ())[1:6]
         )
         changes = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items()) or "their order"
         message = (
@@ -98,10 +109,10 @@ def _change(old: Row | None, new: Row | None) -> str:
     return "in another split" if old[1:3] == new[1:3] else "relabelled"
 
 
-def _located(workspace: Workspace, source: Source) -> Path:
+def _located(workspace: Workspace, source: Source, stored: str) -> Path:
     """If the workspace has moved and the data has kept its place beside it, it is read there."""
-    path = workspace.resolve(source.path)
-    if source.added_in and Path(source.path).is_absolute():
+    path = workspace.resolve(stored)
+    if source.added_in and Path(stored).is_absolute():
         beside = workspace.resolve(os.path.relpath(path, source.added_in))
         return beside if beside.exists() else path
     return path

@@ -11,6 +11,8 @@ from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.results import Metric, RunResults, as_columns
 from pipeline.evaluation.scores import read_scores
 from pipeline.training.checkpoint import CheckpointMetadata
+from stages.model_selection import RunFilter, best_run, scored_runs
+from stages.table import OPEN_WORLD
 from stages.workspace.freshness import begin
 from stages.workspace.layout import Run, Workspace
 
@@ -36,6 +38,16 @@ def open_evaluator(workspace: Workspace, run: Run) -> tuple[Evaluator, Checkpoin
     """The run's scores, and the metadata of the checkpoint that gave them."""
     scores, about = read_scores(workspace.scores_file(run))
     return Evaluator(workspace.manifest(run.dataset), scores), CheckpointMetadata.from_plain(about["card"])
+
+
+def best_open_world_run(workspace: Workspace, wanted: RunFilter) -> Run:
+    """The one that tags: the best on validation among those wanted."""
+    runs = scored_runs(workspace, wanted, OPEN_WORLD)
+    on_val = {
+        run: open_evaluator(workspace, run)[0].evaluation("val", Blend.of(*gamma_of(workspace, run))) for run in runs
+    }
+    measure = "accuracy" if on_val[runs[0]].metrics()["AUC"] is None else "AUC"
+    return best_run({run: evaluation.validation_score() for run, evaluation in on_val.items()}, measure)
 
 
 def empty_results(workspace: Workspace, stage: str, run: Run) -> RunResults:

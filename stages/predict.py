@@ -1,23 +1,49 @@
 """predict: tag photos, as CSV on stdout."""
 
 import csv
+import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pipeline.errors import CzslError
+from platformdirs import user_cache_path
+
+from pipeline.errors import CzslError, counted
 from pipeline.progress import progress_bar
 from pipeline.reporting.text import spreadsheet
+from pipeline.review.tags_page import SUGGESTIONS, Doubtful
 from pipeline.settings.data import Columns
 from pipeline.sources.header import open_table
+from pipeline.storage.atomic import atomic_file
 from pipeline.tagging import load
+from pipeline.tagging.columns import TagColumns
+from pipeline.tagging.products import tag_products
+from pipeline.tagging.sheet import ProductSheet
+from pipeline.tagging.stream import each_image
 from pipeline.tagging.tagger import Tagger, warn
-from pipeline.tagging.tags import OnError, Tag
+from pipeline.tagging.tags import DetailedTag, OnError, Tag, detailed_tags
 from stages.download import require_current_manifest
 from stages.export import make_export
 from stages.model_selection import RunFilter
 from stages.workspace.layout import Workspace
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Tagging:
+    """`predict`'s options. It tags the `sheet` if there is one, and else the `paths`."""
+
+    paths: Sequence[Path]
+    sheet: Path | None
+    columns: Columns
+    top_k: int
+    allowed: list[tuple[str, str]] | None
+    unseen_share: float | None
+    details: bool
+    review: Path | None
 
 
 def open_tagger(origin: Path | Workspace, wanted: dict[str, Any]) -> Tagger:
@@ -40,30 +66,93 @@ def read_allowed(path: Path) -> list[tuple[str, str]]:
     return pairs
 
 
+def predict(tagger: Tagger, job: Tagging, command: str) -> None:
+    """`command` is what trains on the review page's table, with FILE in its place."""
+    doubtful, failures, unfamiliar = Doubtful(), _Failures(), 0
+    if job.review:
+        tagger.keep_features(user_cache_path("czsl"))
+    if (job.details or job.review) and not tagger.marks_unfamiliar:
+        log.warning("This model knows too few labelled photos, or is from czsl 0.1, so it marks none as unfamiliar.")
+
+    def note(photos: Sequence[str], group: str, tags: Sequence[DetailedTag]) -> None:
+        nonlocal unfamiliar
+        unfamiliar += tags[0].unfamiliar
+        if job.review:
+            doubtful.add(photos, group, tags)
+
+    write = _print_sheet if job.sheet else _print_photos
+    tagged = write(tagger, job, max(job.top_k, SUGGESTIONS if job.review else 1), note, failures)
+    if job.review and tagged:
+        page = doubtful.page(tagger.columns(), tagger.sheet.labels[-1], command, tagger.from_names)
+        with atomic_file(job.review) as partial:
+            partial.write_bytes(page.html())
+        log.info("Open %s to check the tags.", job.review)
+    elif unfamiliar and not job.details:
+        log.info("%s of them are unlike the labelled photos. --details or --review shows which.", f"{unfamiliar:,}")
+    failures.finish(tagged, [job.sheet] if job.sheet else job.paths)
+
+
+Note = Callable[[Sequence[str], str, Sequence[DetailedTag]], None]
+
+
+def _print_photos(tagger: Tagger, job: Tagging, depth: int, note: Note, on_error: OnError) -> int:
+    columns = tagger.columns(job.allowed)
+
+    def tags() -> Iterator[DetailedTag]:
+        for batch in tagger.scored(each_image(job.paths), columns, job.unseen_share, on_error):
+            for ranked in detailed_tags(batch, columns, depth):
+                note([ranked[0].image], "", ranked)
+                yield from ranked[: job.top_k]
+
+    return _write_tags(tags(), TagColumns(list(tagger.state_columns), job.details))
+
+
+def _print_sheet(tagger: Tagger, job: Tagging, depth: int, note: Note, on_error: OnError) -> int:
+    assert job.sheet is not None
+    sheet, tags = ProductSheet(job.sheet, job.columns, tagger.sheet), {}
+    log.info("%s: %s, with %s.", job.sheet, counted(len(sheet.products), "product"), sheet.described)
+    photos, columns = [product.photos for product in sheet.products], tagger.columns(job.allowed)
+    with progress_bar("tag", sum(map(bool, photos)), "product") as bar:
+        for place, used, ranked in tag_products(tagger, photos, columns, depth, job.unseen_share, on_error):
+            tags[place] = ranked[: job.top_k]
+            note(used, sheet.products[place].name, ranked)
+            bar.update()
+    rows = sheet.rows_with(tags, TagColumns(list(tagger.state_columns), job.details), job.top_k)
+    csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+    return len(tags)
+
+
 def print_tags(stream: Callable[[OnError], Iterable[Tag]], paths: Sequence[Path]) -> None:
-    """Tag all that can be tagged, and then fail if anything could not."""
-    failed = 0
-
-    def on_error(path: Path, cause: str) -> None:
-        nonlocal failed
-        failed += 1
-        warn(path, cause)
-
-    tagged = sum(_written(stream(on_error)))
-    if failed:
-        raise CzslError(
-            f"{failed:,} files could not be read, and {tagged:,} are tagged. Mend or remove those named above."
-        )
-    if not tagged:
-        raise CzslError(f"There is no image under {', '.join(map(str, paths))}. Check the path.")
+    """For any tagger with one state column."""
+    failures = _Failures()
+    failures.finish(_write_tags(stream(failures), TagColumns(["state"], details=False)), paths)
 
 
-def _written(tags: Iterable[Tag]) -> Iterator[bool]:
-    """Write each tag, and say whether it is its image's first."""
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(Tag._fields)
+def _write_tags(tags: Iterable[Tag | DetailedTag], columns: TagColumns) -> int:
+    """Returns the number of images."""
+    writer, images = csv.writer(sys.stdout, lineterminator="\n"), 0
+    writer.writerow(map(spreadsheet, ["image", "rank", *columns.names]))
     with progress_bar("tag", None, "image", hidden=sys.stdout.isatty()) as bar:  # it would be drawn over the rows
         for tag in tags:
-            writer.writerow(map(spreadsheet, (*tag[:4], f"{tag.score:.6g}", tag.seen)))
+            writer.writerow(map(spreadsheet, [tag.image, tag.rank, *columns.cells(tag)]))
             bar.update(tag.rank == 1)
-            yield tag.rank == 1
+            images += tag.rank == 1
+    return images
+
+
+class _Failures:
+    """All that can be tagged is, and then the command fails if anything could not be."""
+
+    count = 0
+
+    def __call__(self, path: Path, cause: str) -> None:
+        self.count += 1
+        warn(path, cause)
+
+    def finish(self, tagged: int, paths: Sequence[Path]) -> None:
+        if self.count:
+            raise CzslError(
+                f"{self.count:,} files could not be read, and {tagged:,} are tagged. Mend or remove those named above."
+            )
+        if not tagged:
+            raise CzslError(f"There is no image under {', '.join(map(str, paths))}. Check the path.")

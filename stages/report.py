@@ -2,6 +2,7 @@
 
 import logging
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from pipeline.analysis.findings import Findings
@@ -9,9 +10,13 @@ from pipeline.errors import CzslError, some_of
 from pipeline.evaluation.results import RunResults
 from pipeline.reporting.dataset_page import DatasetReport
 from pipeline.reporting.site import write_report
+from pipeline.review.model_page import model_page
 from pipeline.settings.params import flattened
 from pipeline.sources.audit import Audit
+from stages.add import command_to_correct
+from stages.download import as_shown
 from stages.dvc_views import write_dvc_views
+from stages.review import review_of
 from stages.table import EPISODIC, STAGES
 from stages.workspace.freshness import require_current
 from stages.workspace.layout import Workspace
@@ -36,7 +41,8 @@ def report(workspace: Workspace) -> None:
 
 
 def _gather(workspace: Workspace, dataset: str) -> DatasetReport:
-    report, missing = DatasetReport(dataset, workspace.manifest(dataset), Audit.read(workspace.audit(dataset))), []
+    audit = as_shown(workspace, Audit.read(workspace.audit(dataset)))
+    report, missing = DatasetReport(dataset, workspace.manifest(dataset), audit), []
     stages = {name: stage.task for name, stage in STAGES.items() if stage.task and stage.folder == "results"}
     outputs = [(name, run) for name, task in stages.items() for run in workspace.runs(dataset, task)]
     require_current(workspace, outputs)
@@ -54,4 +60,14 @@ def _gather(workspace: Workspace, dataset: str) -> DatasetReport:
     if missing:
         report.notes.append(f"Not run, and so not in the tables: {some_of(missing)}.")
         log.warning("%s: %s `dvc repro` runs them.", dataset, report.notes[-1])
+    if dataset in workspace.params.sources and any(results.figures for results in report.open_world):
+        try:
+            review = review_of(workspace, dataset, audit)
+        except CzslError as error:
+            log.warning("%s has no review page: %s", dataset, error)
+        else:
+            page = model_page(
+                review, f"Review of {dataset}", command_to_correct(workspace, dataset), len(audit.columns) > 2
+            )
+            report = replace(report, accuracy=review.summary(), review_page=page)
     return report

@@ -20,10 +20,15 @@ from pipeline.storage.formats import VERSION_KEY, Format
 MANIFEST = Format("manifest", 1, "Run `dvc repro`, or `czsl-stage download`, to make it again.")
 SPLITS = ("train", "val", "test")
 IMAGELESS_FILE = "imageless_pairs.json"
+# A label that a row lacks. Models learn it as one more class, so that the row's other label counts, and it is no tag.
+BLANK = "(blank)"
 
 
 class Row(NamedTuple):
-    """`image` is absolute, or relative to the manifest's folder. An empty split takes no part in that task."""
+    """`image` is absolute, or relative to the manifest's folder. An empty split takes no part in that task.
+
+    Rows with the same `group` show one product.
+    """
 
     image: str
     state: str
@@ -31,6 +36,22 @@ class Row(NamedTuple):
     split: str = ""
     episodic_split: str = ""
     sha256: str = ""
+    group: str = ""
+
+
+# The columns that every manifest has.
+COLUMNS = Row._fields[:-1]
+
+
+def blank_in(labels: Sequence[str]) -> int | None:
+    """Where `BLANK` stands among real labels. On its own it is the one class of a dataset with a single label."""
+    return labels.index(BLANK) if BLANK in labels and len(labels) > 1 else None
+
+
+def has_both_labels(rows: Sequence[Row]) -> list[bool]:
+    """A dataset with a single label column lacks nothing."""
+    columns = [column for column in (1, 2) if any(row[column] != BLANK for row in rows)]
+    return [all(row[column] != BLANK for column in columns) for row in rows]
 
 
 class ListedPair(NamedTuple):
@@ -104,7 +125,7 @@ class Manifest(Pictures):
     @cached_property
     def digest(self) -> str:
         """Changes with everything that a model could learn from, but not with where the files are."""
-        return value_digest([row[1:] for row in self.rows], self.imageless)
+        return value_digest([row[1:6] for row in self.rows], self.imageless)
 
     @cached_property
     def open_world_digest(self) -> str:
@@ -113,6 +134,11 @@ class Manifest(Pictures):
     @cached_property
     def episodic_digest(self) -> str:
         return value_digest([row._replace(image="", split="") for row in self.rows], self.imageless)
+
+    def training_on(self, is_trained: Iterable[bool]) -> "Manifest":
+        """The same rows and labels, with those rows as the train split and no other split."""
+        rows = [row._replace(split="train" if kept else "") for row, kept in zip(self.rows, is_trained, strict=True)]
+        return Manifest(rows, self.folder, [pair._replace(split="") for pair in self.imageless])
 
     def _pair_ids(self, labelled: Iterable[Row | ListedPair]) -> np.ndarray:
         state_at = {state: index for index, state in enumerate(self.states)}
@@ -124,8 +150,9 @@ def write_manifest(manifest: Manifest, path: Path) -> None:
     MANIFEST.write_json(path.with_name(IMAGELESS_FILE), {"pairs": list(manifest.imageless)})
     with atomic_file(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*Row._fields, VERSION_KEY])
-        writer.writerows([*row, MANIFEST.version] for row in manifest.rows)
+        columns = Row._fields if any(row.group for row in manifest.rows) else COLUMNS
+        writer.writerow([*columns, VERSION_KEY])
+        writer.writerows([*row[: len(columns)], MANIFEST.version] for row in manifest.rows)
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -159,9 +186,9 @@ class _StoredRows:
             for record in records:
                 if record[version_at] != checked:
                     MANIFEST.check_version(self.path, checked := record[version_at])
-                    cells = operator.itemgetter(*map(header.index, Row._fields))
-                image, *labels, sha256 = cells(record)
-                yield Row._make([image, *map(sys.intern, labels), sha256])  # one copy of a label, however many rows
+                    cells = operator.itemgetter(*map(header.index, Row._fields if "group" in header else COLUMNS))
+                values = cells(record)
+                yield Row(values[0], *map(sys.intern, values[1:5]), *values[5:])  # one copy of each label
             if checked is None:
                 MANIFEST.check_version(self.path, None)
 

@@ -15,6 +15,7 @@ PHOTO_SECONDS, PROMPT_SECONDS = 0.45, 0.2
 _FASTER = "ResNet18 is ten times as fast and far less accurate: for it,"
 ALTERNATIVES = {
     "python": f'{_FASTER} pass extract={{"backbone": "{RESNET18}"}}.',
+    "fit": f"{_FASTER} give --backbone {RESNET18}.",
     "params": f"{_FASTER} set extract.backbone to {RESNET18} in params.yaml.",
     "names": f"ResNet18 ({RESNET18}) is ten times as fast, but cannot read names: train it on labelled photos.",
 }

@@ -1,5 +1,6 @@
 """Find an encoder's pretrained weights. There is no fallback, since other weights would give other figures."""
 
+import functools
 import os
 import re
 from dataclasses import dataclass
@@ -44,10 +45,16 @@ def find_weights(name: str, base: Path, revision: str = "") -> Weights:
         raise CzslError(
             f"The weights file {path} does not exist. Put it there, or correct extract.backbone or extract.weights."
         )
-    weights = Weights(name, path, file_digest(path), revision)
+    weights = Weights(name, path, _digest(path, (status := path.stat()).st_ino, status.st_ctime_ns), revision)
     if name == TORCHVISION and weights.sha256 != TORCHVISION_SHA256:
         raise CzslError(f"{path} is not torchvision's ResNet18: its checksum differs. Delete it and run again.")
     return weights
+
+
+@functools.cache
+def _digest(path: Path, *version: int) -> str:
+    """A process reads a file again only if it has been touched."""
+    return file_digest(path)
 
 
 def repository_file(name: str, base: Path, file: str, revision: str = "") -> Path:

@@ -14,6 +14,11 @@ BINS = 10
 THRESHOLDS = (0.3, 0.5, 0.7, 0.9)
 COVERAGE_POINTS = 50
 NEWTON_STEPS = 50
+# Log-odds beyond this grow as their logarithm, so that the surest tags still differ in six digits.
+SURE = 4.0
+# With this many independent held-out cases, the fitted curve and the model's own probability count alike.
+EVEN_TRUST = 10.0
+MOST_TRUST = 0.98
 
 
 class SoftmaxMass(NamedTuple):
@@ -39,6 +44,10 @@ def logistic(values: np.ndarray) -> np.ndarray:
     return (1 + np.tanh(values / 2)) / 2
 
 
+def softened(odds: np.ndarray) -> np.ndarray:
+    return np.minimum(odds, SURE) + np.log1p(np.maximum(odds - SURE, 0))
+
+
 class Platt(NamedTuple):
     """Platt scaling: P(right) = σ(slope · log-odds + offset)."""
 
@@ -46,14 +55,17 @@ class Platt(NamedTuple):
     offset: float = 0.0
 
     def __call__(self, confidence: np.ndarray) -> np.ndarray:
-        return logistic(self.slope * log_odds(confidence) + self.offset)
+        return self.of_odds(log_odds(confidence))
+
+    def of_odds(self, odds: np.ndarray) -> np.ndarray:
+        return logistic(self.slope * np.minimum(odds, -np.log(FLOOR)) + self.offset)
 
     @classmethod
-    def fit(cls, confidence: np.ndarray, right: np.ndarray, weights: np.ndarray) -> "Platt":
+    def fit(cls, odds: np.ndarray, right: np.ndarray, weights: np.ndarray) -> "Platt":
         """Newton's method, with Platt's softened targets, so that a few images cannot make it certain."""
         hits, misses = weights[right].sum(), weights[~right].sum()
         targets = np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
-        inputs, line = np.stack([log_odds(confidence), np.ones(len(right))], axis=1), np.zeros(2)
+        inputs, line = np.stack([odds, np.ones(len(right))], axis=1), np.zeros(2)
         for _ in range(NEWTON_STEPS):
             fitted = logistic(inputs @ line)
             curvature = inputs.T @ (inputs * (weights * fitted * (1 - fitted))[:, None]) + 1e-6 * np.eye(2)
@@ -63,12 +75,35 @@ class Platt(NamedTuple):
         return cls(*line.tolist())
 
 
+class Calibration(NamedTuple):
+    """A mixture of Platt scaling, with the weight `trust`, and the model's own probability. It always rises."""
+
+    platt: Platt = Platt()
+    trust: float = 0.0
+
+    def __call__(self, confidence: np.ndarray) -> np.ndarray:
+        return self.of_odds(log_odds(confidence))
+
+    def of_odds(self, odds: np.ndarray) -> np.ndarray:
+        fitted = logistic(softened(self.platt.slope * softened(odds) + self.platt.offset))
+        return self.trust * fitted + (1 - self.trust) * logistic(softened(odds))
+
+    @classmethod
+    def fit(cls, confidence: np.ndarray, right: np.ndarray, weights: np.ndarray, cases: np.ndarray) -> "Calibration":
+        """Images with the same number in `cases` tend to be right or wrong together, and count once towards trust."""
+        sizes = np.bincount(np.unique(cases, return_inverse=True)[1], weights)
+        count = sizes.sum() ** 2 / np.square(sizes).sum()  # Kish's effective sample size
+        platt = Platt.fit(softened(log_odds(confidence)), right, weights)
+        return cls(platt, min(MOST_TRUST, count / (count + EVEN_TRUST)))
+
+
 @dataclass(frozen=True)
 class Outcomes:
     """All that is needed to give a split's first tags and their confidence at any bias. (images,) each.
 
     The scores are products of probabilities if `is_product`, and logits otherwise. Exports store these fields by name,
-    which is why the softmax masses are called `seen_crowd` and `unseen_crowd`.
+    which is why the softmax masses are called `seen_crowd` and `unseen_crowd`. An export of format 1 lacks the true
+    `pairs`, and keeps the plain Platt scaling that its thresholds were chosen on.
     """
 
     seen_score: np.ndarray
@@ -79,14 +114,14 @@ class Outcomes:
     unseen_hit: np.ndarray
     shows_seen: np.ndarray
     is_product: np.ndarray
+    pairs: np.ndarray | None = None
 
     @classmethod
     def of(cls, evaluation: Evaluation, softmax_mass: SoftmaxMass, is_product: bool) -> "Outcomes":
         seen, unseen, truth = evaluation.top_pairs.seen, evaluation.top_pairs.unseen, evaluation.truth
         hits = (seen.pair == truth, unseen.pair == truth)
-        return cls(
-            seen.score, unseen.score, *softmax_mass, *hits, evaluation.space.is_seen[truth], np.array(is_product)
-        )
+        shows_seen = evaluation.space.is_seen[truth]
+        return cls(seen.score, unseen.score, *softmax_mass, *hits, shows_seen, np.array(is_product), truth)
 
     def first_tags(self, bias: float) -> tuple[np.ndarray, np.ndarray]:
         """The model's own probability of each first tag, and whether it is right."""
@@ -99,27 +134,46 @@ class Outcomes:
         total = self.seen_crowd * np.exp(-lead.clip(min=0)) + self.unseen_crowd * np.exp(lead.clip(max=0))
         return 1 / np.maximum(total, 1), np.where(lead > 0, self.unseen_hit, self.seen_hit)
 
-    def calibration(self, bias: float, unseen_share: float | None = None) -> Platt:
+    def calibration(self, bias: float, unseen_share: float | None = None) -> Calibration | Platt:
         """For photos of which that share shows unseen pairs, or else for photos like this split's."""
         weights, seen_share = np.ones(len(self.shows_seen)), self.shows_seen.mean()
         if unseen_share is not None and 0 < seen_share < 1:
             weights = np.where(self.shows_seen, (1 - unseen_share) / seen_share, unseen_share / (1 - seen_share))
-        return Platt.fit(*self.first_tags(bias), weights)
+        confidence, right = self.first_tags(bias)
+        if self.pairs is None:
+            return Platt.fit(log_odds(confidence), right, weights)
+        # Other photos will show the same seen pairs, but other unseen ones.
+        cases = np.where(self.shows_seen, -1 - np.arange(len(right)), self.pairs)
+        return Calibration.fit(confidence, right, weights, cases)
 
 
-def tempered(probabilities: np.ndarray, platt: Platt) -> np.ndarray:
+def tempered(probabilities: np.ndarray, calibration: Calibration | Platt, kept: np.ndarray | float = 1.0) -> np.ndarray:
     """Raise each row of (images, pairs) to the power that gives its best the calibrated probability.
 
-    The order stays, and the row still sums to one.
+    The order stays, and the row still sums to one. `kept`, (images,), is how much of its lead over chance it keeps.
     """
-    best = probabilities.max(axis=1, keepdims=True)
+    images, first = np.arange(len(probabilities)), probabilities.argmax(axis=1)
+    is_rest = probabilities > 0
+    is_rest[images, first] = False
     with np.errstate(divide="ignore"):
-        gaps = np.log(best) - np.log(probabilities)
-    wanted, low, high = platt(best), np.full(best.shape, -12.0), np.full(best.shape, 12.0)
-    for _ in range(26):  # bisection on the power's logarithm
-        weights = np.exp(-np.exp(middle := (low + high) / 2) * gaps)
-        too_flat = 1 / weights.sum(axis=1, keepdims=True) < wanted
-        low, high = np.where(too_flat, middle, low), np.where(too_flat, high, middle)
+        gaps = np.where(is_rest, np.log(probabilities[images, first])[:, None] - np.log(probabilities), 0)
+    nearest, chance = np.where(is_rest, gaps, 1e4).min(axis=1), 1 / (1 + is_rest.sum(axis=1))
+
+    def odds_at(powers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The best's log-odds, which are concave in the power, and their slope."""
+        weights = np.exp(powers[:, None] * np.minimum(nearest[:, None] - gaps, 0)) * is_rest
+        total = np.maximum(weights.sum(axis=1), 1)
+        return powers * nearest - np.log(total), (weights * gaps).sum(axis=1) / total
+
+    odds, powers = odds_at(np.ones(len(images)))[0], np.zeros(len(images))
+    lead = np.maximum(calibration.of_odds(odds) - chance, 0.01 * (logistic(softened(odds)) - chance))
+    wanted = log_odds(np.minimum(chance + kept * lead, 1))
+    for _ in range(NEWTON_STEPS):  # from below, so it never overshoots
+        odds, slopes = odds_at(powers)
+        powers, before = (powers + (wanted - odds) / np.maximum(slopes, 1e-9)).clip(0, 1e5), powers
+        if np.allclose(powers, before, rtol=1e-7):
+            break
+    weights = np.exp(-powers[:, None] * gaps) * (probabilities > 0)
     return weights / weights.sum(axis=1, keepdims=True)
 
 
@@ -149,8 +203,8 @@ def coverage(confidence: np.ndarray, right: np.ndarray) -> dict[str, np.ndarray]
     return {"share": counts / len(order), "score": confidence[order][counts - 1], "accuracy": accuracy}
 
 
-def confidence_metrics(raw: np.ndarray, right: np.ndarray, platt: Platt) -> Metrics:
-    scores = platt(raw)
+def confidence_metrics(raw: np.ndarray, right: np.ndarray, calibration: Calibration | Platt) -> Metrics:
+    scores = calibration(raw)
     metrics: Metrics = {"ECE": calibration_error(scores, right), "ECE-uncalibrated": calibration_error(raw, right)}
     for threshold in THRESHOLDS:
         kept = scores >= threshold

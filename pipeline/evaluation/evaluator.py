@@ -70,14 +70,14 @@ class Evaluator:
         val, test = (self.outcomes(split, Blend.of(*gamma)) for split in EVALUATED_SPLITS)
         if val is None or test is None:
             return [], {}
-        platt = val.calibration(bias := self.evaluation("val", Blend.of(*gamma)).exact_curve().best_bias())
+        calibrated = val.calibration(bias := self.evaluation("val", Blend.of(*gamma)).exact_curve().best_bias())
         metrics = list[Metric]()
         for split, outcomes in zip(EVALUATED_SPLITS, (val, test), strict=True):
             raw, right = outcomes.first_tags(bias)
-            metrics += self._records(OPEN_WORLD, "full", split, gamma, confidence_metrics(raw, right, platt))
+            metrics += self._records(OPEN_WORLD, "full", split, gamma, confidence_metrics(raw, right, calibrated))
         return metrics, {
-            "reliability": reliability(platt(raw), right, LEAST_PLOTTED),
-            "coverage": coverage(platt(raw), right),
+            "reliability": reliability(calibrated(raw), right, LEAST_PLOTTED),
+            "coverage": coverage(calibrated(raw), right),
         }
 
     def ablation_metrics(self, gamma: GammaPair) -> Iterator[Metric]:

@@ -87,9 +87,21 @@ def _evaluate(arrays: Mapping[str, np.ndarray], dense: Dense | None) -> Metrics:
     if dense is None:
         state_scores, object_scores = (_real(name, arrays[name]) for name in ("state_scores", "object_scores"))
         top_pairs = product_top_pairs(state_scores, object_scores, space)
+        if min(state_scores.min(), object_scores.min()) < 0:
+            log.warning(
+                "'state_scores' or 'object_scores' hold negative numbers, as logits and log-probabilities do. A pair's "
+                "score is their product, so the figures mean little. Give probabilities, or sums as 'pair_scores'."
+            )
     else:
         blocks = (_real("pair_scores", block).reshape(len(block), -1) for block in dense.blocks)
         top_pairs = dense_top_pairs(blocks, space)
+    if tied := int((top_pairs.seen.score == top_pairs.unseen.score).sum()):
+        log.warning(
+            "For %d of %d images the best seen and unseen pairs are tied. Among equal scores the lowest pair wins, "
+            "whatever the image shows. Check that the scores are not constant, rounded or clipped.",
+            tied,
+            images,
+        )
     if outside := int((~space.is_candidate[truth]).sum()):
         log.warning("%d images show a pair that is no candidate. They count as wrong.", outside)
     if space.is_seen[truth].all():

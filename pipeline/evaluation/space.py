@@ -1,11 +1,12 @@
 """The pairs that a prediction may choose from."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from pipeline.datasets.manifest import Manifest
+from pipeline.datasets.manifest import Manifest, blank_in
 
 OPEN_WORLD, CLOSED_WORLD = "open-world", "closed-world"
 WORLDS = (OPEN_WORLD, CLOSED_WORLD)
@@ -13,19 +14,28 @@ WORLDS = (OPEN_WORLD, CLOSED_WORLD)
 
 @dataclass(frozen=True)
 class PairSpace:
-    """A pair is the integer `state * objects + object`. `candidates` is None in the open world."""
+    """A pair is the integer `state * objects + object`. `candidates` is None in the open world.
+
+    `blanks` are the state and the object that stand for a missing label. No pair that holds one is a candidate.
+    """
 
     states: int
     objects: int
     train_pairs: np.ndarray
     candidates: np.ndarray | None = None
+    blanks: tuple[int | None, int | None] = (None, None)
+
+    @classmethod
+    def named(cls, states: Sequence[str], objects: Sequence[str], train_pairs: np.ndarray) -> "PairSpace":
+        """The open world."""
+        return cls(len(states), len(objects), train_pairs, None, (blank_in(states), blank_in(objects)))
 
     @classmethod
     def of(cls, manifest: Manifest, world: str = OPEN_WORLD, split: str = "test") -> "PairSpace":
         """The closed world holds the seen pairs and the evaluated split's."""
         seen = manifest.pairs_of("train")
         candidates = np.union1d(seen, manifest.pairs_of(split)) if world == CLOSED_WORLD else None
-        return cls(len(manifest.states), len(manifest.objects), seen, candidates)
+        return replace(cls.named(manifest.states, manifest.objects, seen), candidates=candidates)
 
     @property
     def size(self) -> int:
@@ -39,7 +49,8 @@ class PairSpace:
     @cached_property
     def is_candidate(self) -> np.ndarray:
         """(pairs,)."""
-        return np.ones(self.size, bool) if self.candidates is None else self._mask(self.candidates)
+        is_real = np.outer(np.arange(self.states) != self.blanks[0], np.arange(self.objects) != self.blanks[1]).ravel()
+        return is_real if self.candidates is None else is_real & self._mask(self.candidates)
 
     @cached_property
     def is_seen_candidate(self) -> np.ndarray:
@@ -61,7 +72,7 @@ class PairSpace:
 
     def within(self, allowed: np.ndarray) -> "PairSpace":
         """The same space with only those candidates that the mask `allowed`, (pairs,), keeps."""
-        return PairSpace(self.states, self.objects, self.train_pairs, np.flatnonzero(self.is_candidate & allowed))
+        return replace(self, candidates=np.flatnonzero(self.is_candidate & allowed))
 
     def _mask(self, pairs: np.ndarray) -> np.ndarray:
         mask = np.zeros(self.size, bool)

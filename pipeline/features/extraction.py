@@ -12,12 +12,14 @@ import numpy as np
 from pipeline.datasets.manifest import Pictures
 from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.encoders.loading import pretrained_encoder
+from pipeline.encoders.registry import family_of
 from pipeline.errors import CzslError
 from pipeline.features.cache import BLOCK_ROWS, write_cache
 from pipeline.features.spec import FeatureSpec
-from pipeline.features.store import FeatureStore
+from pipeline.features.store import FeatureStore, store_name
 from pipeline.parallel import batched
 from pipeline.progress import progress_bar
+from pipeline.storage.code import code_digests
 
 if TYPE_CHECKING:
     from pipeline.features.extractor import FeatureExtractor
@@ -27,6 +29,13 @@ log = logging.getLogger(__name__)
 # A killed run loses one unsaved shard at most.
 SHARD_ROWS = 1024
 SHARD_SECONDS = 10.0
+
+
+def open_store(cache: Path, spec: FeatureSpec) -> FeatureStore:
+    """The part of a cache folder that serves this spec and this code."""
+    return FeatureStore(
+        cache / "features" / store_name(spec, code_digests([__name__, family_of(spec.backbone).module]))
+    )
 
 
 def extract_features(

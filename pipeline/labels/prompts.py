@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.datasets.manifest import BLANK
 from pipeline.encoders.loading import find_architecture, pretrained_text_tower
 from pipeline.encoders.registry import family_of
 from pipeline.encoders.weights import find_weights
@@ -25,20 +26,23 @@ BATCH_PROMPTS = 32
 
 
 def in_words(labels: Sequence[str], settings: EmbedSettings) -> list[str]:
-    """Labels as a prompt holds them. `Leggings/Tights` is "leggings or tights"."""
+    """Labels as a prompt holds them. `Leggings/Tights` is "leggings or tights", and a missing label is no word."""
     return [
         " or ".join(" ".join(label_words(x, settings.spellings)) for x in _choices(name, settings)) for name in labels
     ]
 
 
 def _choices(label: str, settings: EmbedSettings) -> list[str]:
+    if label == BLANK:
+        return []
     is_respelt = label.casefold() in map(str.casefold, settings.spellings)
     choices = [x for x in re.split(r"(?<!\d)/|/(?!\d)", label) if x.strip()]  # "3/4" is no choice
     return [label] if is_respelt or not choices else choices
 
 
 def filled(prompt: str, state: str, name: str) -> str:
-    return re.sub(r"\{(state|object)\}", lambda slot: state if slot[1] == "state" else name, prompt)
+    text = re.sub(r"\{(state|object)\}", lambda slot: state if slot[1] == "state" else name or "thing", prompt)
+    return text if state else " ".join(text.split())
 
 
 def label_prompts(states: Sequence[str], objects: Sequence[str], settings: EmbedSettings) -> list[list[str]]:
@@ -75,7 +79,7 @@ def embed_in_prompts(
         from pipeline.devices import choose_device
 
         network = pretrained_text_tower(tower.backbone, weights, base).to(choose_device(device))
-        if unread := [x for kind in words for x in kind if not network.can_read(x)]:
+        if unread := [x for kind in words for x in kind if x and not network.can_read(x)]:
             remedy = "Give each an English spelling under embed.spellings, or use a multilingual backbone."
             log.warning("%s cannot read these labels: %s. %s", tower.backbone, some_of(unread), remedy)
         with progress_bar("embed", len(missing), "prompt") as bar:

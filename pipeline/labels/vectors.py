@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.datasets.manifest import BLANK
 from pipeline.encoders.loading import has_text_tower
 from pipeline.errors import CzslError, some_of
 from pipeline.features.spec import short_name
@@ -89,12 +90,16 @@ def embed_labels(
         with tempfile.TemporaryDirectory() as folder:
             vectors, revision = embed_in_prompts(states, objects, settings, tower, base, cache or Path(folder), device)
         return _unit_vectors(states, objects, vectors, short_name(tower.weights_name), revision)
-    phrases = [" ".join(label_words(label, settings.spellings)) for label in (*states, *objects)]
+    labels, revision = [*states, *objects], ""
+    phrases = [" ".join(label_words(label, settings.spellings)) for label in labels if label != BLANK]
     if settings.vectors is not None:
         vectors = look_up_phrases(phrases, base / Path(settings.vectors).expanduser())
-        return _unit_vectors(states, objects, vectors, settings.vectors)
-    encoder = str(local) if (local := base / Path(settings.encoder).expanduser()).is_dir() else settings.encoder
-    return _unit_vectors(states, objects, encode_phrases(phrases, encoder), settings.encoder, encoder_revision(encoder))
+    else:
+        encoder = str(local) if (local := base / Path(settings.encoder).expanduser()).is_dir() else settings.encoder
+        vectors, revision = encode_phrases(phrases, encoder), encoder_revision(encoder)
+    every = np.tile(vectors.mean(0), (len(labels), 1))  # a missing label could be any
+    every[[label != BLANK for label in labels]] = vectors
+    return _unit_vectors(states, objects, every, settings.vectors or settings.encoder, revision)
 
 
 def from_own_tower(settings: EmbedSettings) -> EmbedSettings:

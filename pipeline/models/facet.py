@@ -31,6 +31,8 @@ VIEWS = {"early": ("stem", "stage1", "stage2"), "late": ("stage3", "features")}
 # The weights that hold until held-out images say otherwise. The discriminants' are divided by the width that they read.
 PRIOR = {"network": 0.2, "kernel": 1.0, "text": 0.5, "feasibility": 0.2, "counts": 0.05, "seen": 1.0}
 DISCRIMINANT_PRIOR = (0.0, 0.0, 0.0, 0.0, 0.0, 45.0, 0.0, 180.0)
+# With fewer images than this share of the width, the discriminants are solved in their span: the same, and faster.
+SPAN_SHARE = 0.5
 
 
 def discriminant(effects: Effects, ridge: float) -> tuple[Tensor, Tensor]:
@@ -87,8 +89,13 @@ class View(nn.Module):
         self.network = nn.Sequential(nn.Dropout(options.dropout), *hidden, nn.Linear(options.width, classes))
         self.kernel = KernelRidge(rank, classes)
 
-    def whiten_by(self, covariance: Tensor) -> None:
-        axes, variances = principal_axes(covariance[self.columns][:, self.columns], self.whitening.shape[1])
+    def whiten_by(self, covariance: Tensor, basis: Tensor | None) -> None:
+        """`covariance` is in the coordinates of `basis`, (width, any), if there is one."""
+        if basis is None:
+            covariance = covariance[self.columns][:, self.columns]
+        else:
+            covariance = basis[self.columns] @ covariance @ basis[self.columns].T
+        axes, variances = principal_axes(covariance, self.whitening.shape[1])
         scales = (variances + 0.3).rsqrt()
         self.whitening.copy_(axes * scales / (variances * scales.square()).mean().sqrt().clamp(min=1e-6))
 
@@ -161,25 +168,30 @@ class Facet(StackedModel):
         return self._stacked
 
     def prepare(self, passes: Passes) -> None:
-        self.standardise.fit(batch.features[:, self.columns] for batch in passes())
-        moments = Moments(*self._shape, len(self.columns), self.columns.device)
-        pair_sums = PairSums(self.is_seen.flatten().nonzero()[:, 0], self._shape[1], len(self.columns))
+        images, basis = self.standardise.fit(batch.features[:, self.columns] for batch in passes()), None
+        if images < SPAN_SHARE * len(self.columns):
+            spanning = torch.cat([self._values(batch.features) for batch in passes()])
+            basis = torch.linalg.qr(spanning.T.cpu()).Q.to(spanning)
+        width = len(self.columns) if basis is None else images
+        moments = Moments(*self._shape, width, self.columns.device)
+        pair_sums = PairSums(self.is_seen.flatten().nonzero()[:, 0], self._shape[1], width)
         landmarks, draws = self.weights.new_zeros(0, len(self.columns)), torch.zeros(0)
         for batch in passes():
-            moments.add(values := self._values(batch.features), batch)
-            pair_sums.add(values, batch)
+            values = self._values(batch.features)
+            moments.add(coordinates := values if basis is None else values @ basis, batch)
+            pair_sums.add(coordinates, batch)
             draws = torch.cat([draws, torch.rand(len(values))])  # the images with the highest draws are a fair sample
             draws, kept = draws.topk(min(len(draws), self._options.landmarks))
             landmarks = torch.cat([landmarks, values])[kept]
         effects, covariance = moments.effects(), moments.covariance()
         for view in self._views():
-            view.whiten_by(covariance)
+            view.whiten_by(covariance, basis)
         del moments, covariance
         if self._options.discriminant:
             wary = effects._replace(noise=pair_sums.interactions(effects).mul_(WARINESS).add_(effects.noise))
             solved = [discriminant(effects, x) for x in RIDGES] + [discriminant(wary, x) for x in WARY_RIDGES]
             weights, offsets = zip(*solved, strict=True)
-            self.weights.copy_(torch.cat(weights, dim=1))
+            self.weights.copy_(torch.cat(weights, dim=1) if basis is None else basis @ torch.cat(weights, dim=1))
             self.offsets.copy_(torch.stack(offsets))
         if self._options.kernels:
             self._fit_kernels(passes, landmarks)

@@ -23,7 +23,8 @@ class Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 
-    def fit(self, batches: Iterable[Tensor]) -> None:
+    def fit(self, batches: Iterable[Tensor]) -> int:
+        """Returns the number of images."""
         count, sums, squares = 0, torch.zeros_like(self.mean), torch.zeros_like(self.mean)
         for values in map(self._rooted, batches):
             if not count:
@@ -33,6 +34,7 @@ class Standardise(nn.Module):
         spread = (squares / count - (sums / count).square()).relu().sqrt()
         self.mean.copy_(shift + sums / count)
         self.scale.copy_(1 / (spread + 0.01 * spread.mean() + 1e-6))  # a channel that never fired stays small
+        return count
 
     def forward(self, values: Tensor) -> Tensor:
         return (self._rooted(values) - self.mean) * self.scale

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.datasets.manifest import Manifest
+from pipeline.errors import counted
 from pipeline.reporting.table import Table
 from pipeline.reporting.text import markdown, shortened
 from pipeline.sources.audit import Audit, Counts, pair_map
@@ -45,7 +46,8 @@ def audit_markdown(manifest: Manifest, audit: Audit) -> list[str]:
 
 def summary(manifest: Manifest) -> str:
     states, objects, present = len(manifest.states), len(manifest.objects), len(set(manifest.pairs.tolist()))
-    return f"{len(manifest.rows):,} images of {present:,} pairs, out of {states:,} states × {objects:,} objects."
+    grid = f"{counted(states, 'state')} × {counted(objects, 'object')}"
+    return f"{counted(len(manifest.rows), 'image')} of {counted(present, 'pair')}, out of {grid}."
 
 
 def plot_pair_map(path: Path, dataset: str, manifest: Manifest) -> None:

@@ -19,15 +19,20 @@ from pipeline.reporting.open_world_tables import closed_world_table, deployed_ta
 from pipeline.reporting.records import groups, where
 from pipeline.reporting.table import Table
 from pipeline.reporting.text import markdown
+from pipeline.review.page import Page
 from pipeline.sources.audit import Audit
 from pipeline.storage.arrays import under
 
 EXAMPLES = 4
+REVIEW_PAGE = "review.html"
 
 
 @dataclass(frozen=True)
 class DatasetReport:
-    """All that is known of one dataset. `notes` are plain sentences on how it was run. `findings` are by mode."""
+    """All that is known of one dataset. `notes` are plain sentences on how it was run. `findings` are by mode.
+
+    A user's dataset has its `accuracy` in plain sentences too, and a review page.
+    """
 
     name: str
     manifest: Manifest
@@ -36,6 +41,13 @@ class DatasetReport:
     open_world: list[RunResults] = field(default_factory=list)
     episodic: list[RunResults] = field(default_factory=list)
     findings: dict[str, Findings] = field(default_factory=dict)
+    accuracy: list[str] = field(default_factory=list)
+    review_page: Page | None = None
+
+    def in_plain_words(self, folder: str) -> list[str]:
+        """`folder` leads from the Markdown page to the review page."""
+        link = f"[Review the mistakes and the doubtful labels]({folder}{REVIEW_PAGE}) in a browser."
+        return ["\n".join(f"- {markdown(line)}" for line in self.accuracy), link] if self.review_page else []
 
     def curves(self, name: str) -> list[RunResults]:
         """The open-world runs that have that curve."""
@@ -49,8 +61,11 @@ def dataset_page(
     frame = where(frame, dataset=report.name)
     has_sad_sp = len(where(frame, model="sad-sp")) > 0
     plot_pair_map(folder / "pairs.png", report.name, report.manifest)
+    if report.review_page:
+        (folder / REVIEW_PAGE).write_bytes(report.review_page.html())
     return [
         f"# {markdown(report.name)}",
+        *report.in_plain_words(""),
         lead,
         *map(markdown, report.notes),
         "## Open and closed world",

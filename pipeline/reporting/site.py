@@ -69,7 +69,9 @@ def _front_page(
 ) -> Iterable[str]:
     yield "# Results"
     for report in reports:
-        yield f"**[{markdown(report.name)}](datasets/{report.name}/README.md).** {is_main[report.name]}"
+        title = f"**[{markdown(report.name)}](datasets/{report.name}/README.md).**"
+        plain = report.in_plain_words(f"datasets/{report.name}/")
+        yield from [title, *plain, is_main[report.name]] if plain else [f"{title} {is_main[report.name]}"]
         yield from map(markdown, report.notes)
     if papers["sad-sp"]["table1"].rows:
         yield papers["sad-sp"]["table1"].section()

@@ -18,28 +18,51 @@ FAST_LEAST_CROP = 96
 
 
 class Columns(Settings):
-    """A label table's columns by name. Those left out are guessed; `none` says that a split column is not there."""
+    """A label table's columns by name. Those left out are guessed, except `group`. `none` says there is none."""
 
     image: str | None = None
-    state: str | None = None
+    state: str | list[str] | None = None
     object: str | None = None
     split: str | None = None
     episodic_split: str | None = None
+    group: str | None = None
+
+    @property
+    def states(self) -> list[str]:
+        return [self.state] if isinstance(self.state, str) else list(dict.fromkeys(self.state or []))
 
 
 class Source(Settings):
     """A dataset of the user's, as `czsl-stage add` registers it.
 
     `added_in` is where the workspace then lay, so that `path` can be found again when the two have moved together.
-    `states` and `objects` are further labels, which need no photo.
+    `corrections` are later tables. `states` and `objects` are further labels, which need no photo. A dataset learns the
+    first of its state columns, and each other column has a dataset of its own, which `joins` that one in tagging.
     """
 
     path: str
+    corrections: list[str] = []
     added_in: str | None = None
     columns: Columns = Columns()
     skip_bad_images: bool = False
     states: list[str] = []
     objects: list[str] = []
+    joins: str | None = None
+
+    def flags(self) -> list[str]:
+        """Those of `add` and `fit` that read the data in this way."""
+        named = {role: [name] for role, name in self.columns if name} | {"state": self.columns.states}
+        flags = [
+            word for role in named for name in named[role] for word in (f"--{role.replace('_', '-')}-column", name)
+        ]
+        return flags + ["--skip-bad-images"] * self.skip_bad_images + name_flags(self.states, self.objects)
+
+
+def name_flags(states: list[str], objects: list[str]) -> list[str]:
+    def listed(names: list[str]) -> str:
+        return ",".join('"' + x.replace('"', '""') + '"' if {",", '"'} & set(x) else x for x in names)
+
+    return [f"--{kind}={listed(names)}" for kind, names in (("states", states), ("objects", objects)) if names]
 
 
 class SplitSettings(Settings):

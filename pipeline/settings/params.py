@@ -137,6 +137,10 @@ class Params(DatasetParams):
             return None
         return f"there is no dataset '{name}'. {suggestion(name, known)} `czsl-stage add` registers your own."
 
+    def joining(self, name: str) -> list[str]:
+        """The datasets of that one's further state columns."""
+        return [other for other, source in self.sources.items() if source.joins == name != other]
+
     def for_dataset(self, name: str) -> DatasetParams:
         common = self.model_dump(include=set(DatasetParams.model_fields))
         return parse(DatasetParams, merged(common, self.overrides.get(name, {})), ORIGIN, f"overrides.{name}")

@@ -1,20 +1,27 @@
 """From a reader's listing to a checked, split and audited manifest."""
 
 import os
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
-from pipeline.datasets.manifest import Manifest, Row
+from pipeline.datasets.manifest import Manifest, Row, has_both_labels
 from pipeline.episodes.sampler import NoEpisodesError
 from pipeline.errors import CzslError
 from pipeline.settings.data import SplitSettings
 from pipeline.settings.episodic import EpisodeSettings
 from pipeline.sources.audit import Audit, audit_manifest
-from pipeline.sources.episodic_splits import draw_episodic_split
+from pipeline.sources.copies import kept_together, swallows_pairs
+from pipeline.sources.episodic_splits import draw_episodic_split, forms_episodes
 from pipeline.sources.inventory import take_inventory
+from pipeline.sources.kept_splits import KeptSplits, with_old_episodic_splits, with_old_splits
 from pipeline.sources.listing import Listing
-from pipeline.sources.splits import complete_splits
+from pipeline.sources.splits import complete_splits, lacking_splits
+
+# A picture that products with this many different labels share is a size chart or a placeholder.
+STOCK_LABELS = 4
 
 
 @dataclass(frozen=True)
@@ -25,13 +32,13 @@ class Placement:
     movable: Path
 
 
-def check_images(listing: Listing, memo: Path, may_skip: int | None, remedy: str) -> None:
+def check_images(listing: Listing, memo: Path, may_skip: int | None, remedy: str, find_copies: bool = False) -> None:
     """Fill in each row's hash. Up to `may_skip` bad images (None: any number) are left out; more are an error."""
     distinct = Counter(listing.rows)
     listing.note(
         "Rows that stand more than once, and are used once", (row.image for row in distinct if distinct[row] > 1)
     )
-    inventory = take_inventory((row.image for row in distinct), memo)
+    inventory = take_inventory((row.image for row in distinct), memo, find_copies)
     bad = [f"{path}: {problem}".encode(errors="replace").decode() for path, problem in inventory.problems.items()]
     if not inventory.hashes:
         raise CzslError(
@@ -45,25 +52,92 @@ def check_images(listing: Listing, memo: Path, may_skip: int | None, remedy: str
     listing.rows = [
         row._replace(sha256=inventory.hashes[row.image]) for row in distinct if row.image in inventory.hashes
     ]
+    listing.copies, listing.colours = inventory.copies, {key: x[:3] for key, x in inventory.signatures.items()}
+    _leave_out_stock_pictures(listing)
+
+
+def _leave_out_stock_pictures(listing: Listing) -> None:
+    """One of them would teach nothing, and would tie all its products into one split."""
+    labels: dict[str, set[tuple[str, str]]] = defaultdict(set)
+    for row in (row for row in listing.rows if row.group):
+        labels[row.sha256].add((row.state, row.object))
+    stock = {picture for picture, pairs in labels.items() if len(pairs) >= STOCK_LABELS}
+    if stock and (rest := [row for row in listing.rows if row.sha256 not in stock]):
+        names = {row.sha256: row.image for row in listing.rows if row.sha256 in stock}
+        listing.note(
+            "Pictures left out for standing under many different products, as a size chart does", names.values()
+        )
+        listing.rows = rest
 
 
 def assemble(
-    listing: Listing, placement: Placement, episodes: EpisodeSettings, splits: SplitSettings | None
+    listing: Listing,
+    placement: Placement,
+    episodes: EpisodeSettings | None,
+    splits: SplitSettings | None,
+    kept: KeptSplits | None = None,
 ) -> tuple[Manifest, Audit]:
-    """For a listing whose images are checked. With `splits`, what it lacks is drawn; without, it keeps its own."""
-    rows, notes = listing.rows, []
+    """For a listing whose images are checked. With `splits`, what it lacks is drawn; without, it keeps its own.
+
+    Photos that `kept` knows keep the splits that they were given before, and the others are added to it.
+    """
+    rows, notes, kept = listing.rows, list[str](), kept or KeptSplits()
     if splits is not None:
-        rows, drawn = complete_splits(rows, splits)
-        if drawn:
-            notes.append(f"Drawn with seed {splits.seed}: the {' and '.join(drawn)} split{'s' * (len(drawn) > 1)}.")
-        if not any(row.episodic_split for row in rows):
+        rows = _with_splits(listing, splits, kept, notes)
+        if episodes and not any(row.episodic_split for row in rows):
             try:
-                rows = draw_episodic_split(rows, episodes, splits.seed)
-                notes.append(f"Drawn with seed {splits.seed}: the episodic split.")
+                rows = _with_episodic_splits(rows, episodes, splits.seed, kept)
+                notes.append(drawn_note(splits.seed, ["episodic"]))
             except NoEpisodesError as error:
                 notes.append(f"The few-shot models are skipped: {error}")
     manifest = Manifest([_placed(row, placement) for row in rows], placement.folder, listing.imageless)
-    return manifest, audit_manifest(manifest, episodes, listing.layout, notes, listing.findings)
+    audit = audit_manifest(manifest, episodes, listing.layout, notes, listing.findings, listing.copies)
+    checked = sorted({row.sha256 for row in rows if row.image in listing.checked})
+    return manifest, replace(audit, columns=listing.columns, checked=checked)
+
+
+def drawn_note(seed: int, splits: Sequence[str]) -> str:
+    return f"Drawn with seed {seed}: the {' and '.join(splits)} split{'s' * (len(splits) > 1)}."
+
+
+def draw_name(settings: SplitSettings, drawn: Sequence[str], by_product: bool) -> str:
+    values = ", ".join(f"{key} {value}" for key, value in settings.model_dump().items())
+    return f"{' and '.join(drawn)}{' by product' * by_product}: {values}"
+
+
+def episodic_draw_name(episodes: EpisodeSettings, seed: int) -> str:
+    return f"episodic: seed {seed}, ways {episodes.ways}, images {episodes.images_needed}"
+
+
+def _with_splits(listing: Listing, settings: SplitSettings, kept: KeptSplits, notes: list[str]) -> list[Row]:
+    links = [] if listing.copies and swallows_pairs(listing.rows, listing.copies) else listing.copies
+    together, pool = kept_together(listing.rows, links), lacking_splits(listing.rows)[1]
+    rows, drawn = complete_splits(listing.rows, settings, together)
+    if not drawn:
+        return rows
+    notes.append(drawn_note(settings.seed, drawn))
+    if links:
+        notes.append(f"Near copies, which are drawn into their originals' splits: {len(links):,}.")
+    in_pool, name = [row.split == pool for row in listing.rows], draw_name(settings, drawn, bool(listing.group_column))
+    pooled = list(compress(rows, in_pool))
+    if set(old := kept.recall(name, pooled)).issuperset(drawn):  # or else no model was ever measured on them
+        pooled = with_old_splits(pooled, old, list(compress(together, in_pool)), settings)
+    kept.record(name, pooled, [row.split for row in pooled])
+    return _replaced(rows, in_pool, pooled)
+
+
+def _with_episodic_splits(rows: list[Row], episodes: EpisodeSettings, seed: int, kept: KeptSplits) -> list[Row]:
+    whole, name = list(compress(rows, is_whole := has_both_labels(rows))), episodic_draw_name(episodes, seed)
+    drawn = with_old_episodic_splits(whole, kept.recall(name, whole)) if name in kept.draws else []
+    if not (drawn and forms_episodes(drawn, episodes)):
+        drawn = draw_episodic_split(whole, episodes, seed)
+    kept.record(name, drawn, [row.episodic_split for row in drawn])
+    return _replaced(rows, is_whole, drawn)
+
+
+def _replaced(rows: list[Row], is_replaced: list[bool], new: list[Row]) -> list[Row]:
+    replacements = iter(new)
+    return [next(replacements) if chosen else row for row, chosen in zip(rows, is_replaced, strict=True)]
 
 
 def _placed(row: Row, placement: Placement) -> Row:

@@ -1,8 +1,8 @@
 """What a dataset's owner should know before trusting a figure."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from pipeline.datasets.manifest import SPLITS, Manifest, Row
 from pipeline.episodes.sampler import EpisodeSampler
 from pipeline.settings.episodic import EpisodeSettings
+from pipeline.sources.copies import Link, kept_together
 from pipeline.sources.listing import Finding
 from pipeline.storage.formats import Format
 
@@ -22,13 +23,24 @@ Counts = dict[str, dict[str, int]]
 
 @dataclass(frozen=True)
 class Audit:
-    """`splits` and `episodic_splits` hold each split's counts, and are empty for a task that the dataset sits out."""
+    """`splits` and `episodic_splits` hold each split's counts, and are empty for a task that the dataset sits out.
+
+    `columns` are the label columns' names, and `checked` the hashes of the photos that a later table lists again.
+    """
 
     layout: str
     splits: Counts
     episodic_splits: Counts
     notes: list[str]
     findings: list[Finding]
+    columns: list[str] = field(default_factory=lambda: ["state", "object"])
+    checked: list[str] = field(default_factory=list)
+
+    def without_episodes(self) -> "Audit":
+        """For someone who trains no few-shot model."""
+        notes = [note for note in self.notes if "episod" not in note and "few-shot" not in note]
+        findings = [finding for finding in self.findings if "episod" not in finding.title]
+        return replace(self, episodic_splits={}, notes=notes, findings=findings)
 
     def write(self, path: Path) -> None:
         AUDIT.write_json(path, asdict(self))
@@ -42,11 +54,16 @@ class Audit:
 
 
 def audit_manifest(
-    manifest: Manifest, episodes: EpisodeSettings, layout: str, notes: list[str], findings: list[Finding]
+    manifest: Manifest,
+    episodes: EpisodeSettings | None,
+    layout: str,
+    notes: list[str],
+    findings: list[Finding],
+    copies: Sequence[Link] = (),
 ) -> Audit:
-    """`notes` and `findings` are what reading the dataset has already turned up."""
+    """`notes`, `findings` and `copies` are what reading the dataset has already turned up."""
     samplers = {}
-    if any(row.episodic_split for row in manifest.rows):
+    if episodes and any(row.episodic_split for row in manifest.rows):
         samplers = {split: EpisodeSampler(manifest, split, episodes) for split in SPLITS}
     thin = [
         f"{pair_name(manifest, pair)} ({split})" for split, checks in samplers.items() for pair in checks.thin_pairs
@@ -54,9 +71,10 @@ def audit_manifest(
     splits = _split_counts(manifest) if any(row.split for row in manifest.rows) else {}
     checks = [
         *_repeats(manifest),
+        *_leaks(manifest, copies),
         *(_gaps(manifest, splits) if splits else ()),
         Finding("Primitives in two episodic splits, which flatters few-shot figures", list(_shared(manifest))),
-        Finding(f"Pairs left out of episodes for having fewer than {episodes.images_needed} images", thin),
+        Finding(f"Pairs left out of episodes for having fewer than {episodes and episodes.images_needed} images", thin),
     ]
     episodic = {
         split: {
@@ -98,18 +116,37 @@ def _split_counts(manifest: Manifest) -> Counts:
     return counts
 
 
-def _repeats(manifest: Manifest) -> Iterator[Finding]:
+def _same_pictures(rows: Sequence[Row]) -> list[list[Row]]:
     copies: dict[str, list[Row]] = defaultdict(list)
-    for row in manifest.rows:
+    for row in rows:
         copies[row.sha256].append(row)
-    groups = [rows for rows in copies.values() if len(rows) > 1]
+    return [rows for rows in copies.values() if len(rows) > 1]
+
+
+def labelled_twice(rows: Sequence[Row]) -> Finding:
+    clashes = [rows for rows in _same_pictures(rows) if len({(row.state, row.object) for row in rows}) > 1]
+    items = ["; ".join(f"{row.image} ({row.state} {row.object})" for row in rows) for rows in clashes]
+    return Finding("The same picture under two labels", items)
+
+
+def _repeats(manifest: Manifest) -> Iterator[Finding]:
+    groups = _same_pictures(manifest.rows)
     for column, name in (("split", "splits"), ("episodic_split", "episodic splits")):
         leaks = [rows for rows in groups if len({getattr(row, column) for row in rows} - {""}) > 1]
         items = ["; ".join(f"{row.image} ({getattr(row, column) or 'none'})" for row in rows) for rows in leaks]
         yield Finding(f"The same picture in two {name}, which flatters the figures", items)
-    clashes = [rows for rows in groups if len({(row.state, row.object) for row in rows}) > 1]
-    items = ["; ".join(f"{row.image} ({row.state} {row.object})" for row in rows) for rows in clashes]
-    yield Finding("The same picture under two labels", items)
+    yield labelled_twice(manifest.rows)
+
+
+def _leaks(manifest: Manifest, copies: Sequence[Link]) -> Iterator[Finding]:
+    products = [row.group for row in manifest.rows]
+    pictures = kept_together([row._replace(group="") for row in manifest.rows], copies) if copies else []
+    for kind, names in (("another photo of their product", products), ("a near copy", pictures)):
+        named = list(zip(names, manifest.rows, strict=False))
+        trained = {name: row for name, row in named if name and row.split == "train"}
+        leaks = [(row, trained[name]) for name, row in named if row.split in ("val", "test") and name in trained]
+        items = [f"{row.image} ({row.split}); {other.image}" for row, other in leaks if row.sha256 != other.sha256]
+        yield Finding(f"Held-out photos with {kind} in train, which flatters the figures", items)
 
 
 def _gaps(manifest: Manifest, splits: Counts) -> Iterator[Finding]:
@@ -123,7 +160,7 @@ def _gaps(manifest: Manifest, splits: Counts) -> Iterator[Finding]:
     yield Finding("Primitives missing from train, which only a backbone with a text tower can tag", missing)
     listed = [f"{x.state} {x.object} ({x.split})" for x in manifest.imageless if x.split]
     yield Finding("Listed pairs without images", listed)
-    for kind in ("unseen", "seen"):
+    for kind in ("unseen", "seen")[min(len(manifest.states), len(manifest.objects)) == 1 :]:
         lacking = [split for split in ("val", "test") if not splits[split][f"{kind} pairs"]]
         yield Finding(f"Splits with no {kind} pairs, where HM and AUC are undefined", lacking)
     unused = [row.image for row in manifest.rows if not row.split and not row.episodic_split]

@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.datasets.manifest import SPLITS, Row
 from pipeline.episodes.sampler import LEAST_OTHER_PAIRS, REMEDY, NoEpisodesError, why_no_episodes
+from pipeline.errors import counted
 from pipeline.settings.episodic import EpisodeSettings
 
 # Keeping the most pairs would put all of them in train, so the search maximises Σ weight · log(pairs kept).
@@ -24,8 +25,8 @@ def draw_episodic_split(rows: Sequence[Row], settings: EpisodeSettings, seed: in
     present = np.zeros((len(states), len(objects)), bool)
     present[[states[state] for state, _ in pairs], [objects[name] for _, name in pairs]] = True
     facts = (
-        f"{len(pairs)} of its {len(sizes)} pairs have the {settings.images_needed} images that an episode takes, "
-        f"over {len(states)} states and {len(objects)} objects"
+        f"{len(pairs)} of its {counted(len(sizes), 'pair')} have the {settings.images_needed} images that an episode "
+        f"takes, over {counted(len(states), 'state')} and {counted(len(objects), 'object')}"
     )
     if min(present.shape) < len(SPLITS) * settings.ways:
         raise NoEpisodesError(f"{facts}, and three splits need {len(SPLITS) * settings.ways} of each. {REMEDY}")
@@ -36,6 +37,19 @@ def draw_episodic_split(rows: Sequence[Row], settings: EpisodeSettings, seed: in
             split_of = {pair: SPLITS[first] for pair, (first, second) in groups.items() if first == second}
             return [row._replace(episodic_split=split_of.get((row.state, row.object), "")) for row in rows]
     raise NoEpisodesError(f"{facts}, and no way was found to part them into three splits that form episodes. {REMEDY}")
+
+
+def forms_episodes(rows: Sequence[Row], settings: EpisodeSettings) -> bool:
+    """Whether each of the rows' episodic splits does."""
+    for split in SPLITS:
+        distinct = {(row.state, row.object, row.sha256) for row in rows if row.episodic_split == split}
+        pairs = [pair for pair, size in Counter(x[:2] for x in distinct).items() if size >= settings.images_needed]
+        states, objects = (np.unique([pair[side] for pair in pairs], return_inverse=True)[1] for side in (0, 1))
+        present = np.zeros((states.max(initial=0) + 1, objects.max(initial=0) + 1), bool)
+        present[states, objects] = True
+        if why_no_episodes(present, settings):
+            return False
+    return True
 
 
 def _search(present: np.ndarray, ways: int, generator: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -5,12 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 
 from pipeline.datasets.images import find_images
-from pipeline.datasets.manifest import Row
+from pipeline.datasets.manifest import BLANK, Row
 from pipeline.errors import CzslError, some_of
 from pipeline.sources.listing import MAX_ROWS, Listing, split_named, tidy
 
 
-def read_folders(root: Path) -> Listing:
+def read_folders(root: Path, absent: str | None = None, one_label: bool = False) -> Listing:
+    """If "state" or "object" is `absent`, a folder's name is the other. With `one_label`, single words are objects."""
     images = list(itertools.islice(find_images([root]), MAX_ROWS + 1))
     folders = [image.relative_to(root).parts[:-1] for image in images]
     tops = {names[0] for names in folders if names}
@@ -21,8 +22,14 @@ def read_folders(root: Path) -> Listing:
     elif tops == {"images"}:
         folders = [names[1:] for names in folders]
     nested = sum(len(names) > 1 for names in folders) > sum(len(names) == 1 for names in folders)
-    pairs = {} if nested else _read_names(root, {names[0] for names in folders if names})
-    listing = Listing(root, "folders named <state>/<object>" if nested else "folders named by state and object")
+    tops = {names[0] for names in folders if names}
+    if absent or (one_label and not nested and len(tops) > 1 and not set("_ ") & set("".join(map(tidy, tops)))):
+        nested, layout = False, "folders named by one label"
+        pairs = {name: [name, BLANK] if absent == "object" else [BLANK, name] for name in tops}
+    else:
+        layout = "folders named <state>/<object>" if nested else "folders named by state and object"
+        pairs = {} if nested else _read_names(root, tops)
+    listing = Listing(root, layout)
     unlabelled = []
     for image, names, split in zip(images, folders, splits, strict=True):
         labels = [tidy(label) for label in (names[:2] if nested or not names else pairs[names[0]])]

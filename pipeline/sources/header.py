@@ -23,6 +23,15 @@ USUAL_NAMES = {
     "split": "split splits set subset partition",
     "episodic_split": "episodicsplit episodesplit fewshotsplit",
 }
+# Each role's column by name, or None to guess. Further columns of a kind have roles such as "state 2".
+Wanted = dict[str, str | None]
+
+
+class MissingColumnError(CzslError):
+    """`header` is the row that came nearest, and `roles` are what it lacks."""
+
+    header: Sequence[str] = ()
+    roles: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -35,9 +44,20 @@ class Table:
     def describe(self) -> str:
         return ", ".join(f"{role} from '{self.header[column]}'" for role, column in self.positions.items())
 
+    def roles(self, kind: str) -> list[str]:
+        """Those of its columns of one kind, in order."""
+        return [role for role in self.positions if role.split()[0] == kind]
+
+    def title(self, role: str) -> str:
+        return self.header[self.positions[role]]
+
     def records(self) -> Iterator[tuple[int, dict[str, str]]]:
         """Each row's line and its cells by role, without empty rows and repeats of the header."""
-        names = {role: _key(self.header[column]) for role, column in self.positions.items()}
+        return ((line, record) for line, _, record in self.rows())
+
+    def rows(self) -> Iterator[tuple[int, list[str], dict[str, str]]]:
+        """`records`, with all of each row's cells."""
+        names = {role: column_key(self.header[column]) for role, column in self.positions.items()}
         for line, cells in self.body:
             if any(cell.strip() for cell in cells[len(self.header) :]):
                 raise CzslError(
@@ -49,28 +69,51 @@ class Table:
             }
             if any(_swallowed_rows(cell) for cell in cells):
                 raise CzslError(f"{self.path}, line {line}: a cell runs on over other rows. Close the quote there.")
-            if any(cell.strip() for cell in cells) and any(_key(record[role]) != names[role] for role in names):
-                yield line, record
+            if any(cell.strip() for cell in cells) and any(column_key(record[role]) != names[role] for role in names):
+                yield line, cells, record
 
 
 def open_table(
     path: Path, columns: Columns, required: Sequence[str], optional: Sequence[str] = (), grids: Iterable[Grid] = ()
 ) -> Table:
     """The header is the first row with a column for each required role. `grids` stand in for the file's content."""
-    nearest: tuple[int, int, list[str]] = (0, 0, [])
+    wanted, nearest = _wanted(path, columns), (0, 0, list[str]())
+    required = [*required, *(role for role in wanted if role.split()[0] in set(required) - {role})]
     for grid in grids or readings(path):
         for _, cells in _top(grid):
             header = [tidy(cell) for cell in cells]
-            matches = {role: _candidates(header, role, columns) for role in (*required, *optional)}
+            matches = {role: _candidates(header, role, wanted) for role in (*required, *optional)}
+            matches |= _numbered_images(header, wanted) if "image" in required else {}
             count = len({matches[role][0] for role in required if matches[role]})
-            if all(matches[role] for role in required) and len(header) >= len(required):
-                return Table(path, header, _settle(path, header, matches, columns), grid)
+            if all(matches[role] for role in required):
+                return Table(path, header, _settle(path, header, matches, wanted), grid)
             if (count, width := sum(map(bool, header))) > nearest[:2]:
                 nearest = (count, width, header)
     header = nearest[2]
     if not header:
         raise CzslError(f"{path} is empty. Give it a header row with the columns {', '.join(required)}.")
-    raise _missing(path, header, [role for role in required if not _candidates(header, role, columns)], columns)
+    missing = [role for role in required if not _candidates(header, role, wanted)]
+    raise _missing(path, header, [x for x in missing if x != "image" or not _numbered_images(header, wanted)], wanted)
+
+
+def spare_columns(header: list[str], columns: Columns) -> list[str]:
+    """The names of those that have no role."""
+    wanted = _wanted(Path(), columns)
+    matches = [*(_candidates(header, role, wanted) for role in wanted), *_numbered_images(header, wanted).values()]
+    return [name for column, name in enumerate(header) if name and not any(column in x for x in matches)]
+
+
+def _wanted(path: Path, columns: Columns) -> Wanted:
+    states = {f"state {number}" if number > 1 else "state": name for number, name in enumerate(columns.states, 1)}
+    wanted = columns.model_dump() | {"state": None} | states
+    named = [(role, name) for role, name in wanted.items() if name not in (None, ABSENT)]
+    for (first, name), (second, other) in itertools.combinations(named, 2):
+        if column_key(name) == column_key(other):
+            raise CzslError(
+                f"{path}: the column '{name}' is named for two roles, by {_flag(first)} and by {_flag(second)}. "
+                "Give each its own column, or `none` to a label that the table lacks."
+            )
+    return wanted
 
 
 def _top(grid: Grid) -> Grid:
@@ -85,44 +128,62 @@ def _swallowed_rows(cell: str) -> bool:
     return any(re.search(r"\.(jpe?g|png|webp)[,;\t|]|[,;\t|]\S*\.(jpe?g|png|webp)$", line, re.I) for line in later)
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.casefold()) or name
 
 
-def _candidates(header: list[str], role: str, columns: Columns) -> list[int]:
-    if (named := getattr(columns, role)) is not None:
+def _candidates(header: list[str], role: str, wanted: Wanted) -> list[int]:
+    if (named := wanted[role]) is not None:
         exact = [column for column, name in enumerate(header) if name == tidy(named)]
-        return exact or [column for column, name in enumerate(header) if _key(name) == _key(tidy(named))]
-    taken = {_key(name) for name in columns.model_dump().values() if name is not None}
-    keys = ["" if _key(name) in taken else _key(name) for name in header]
-    named_so = [column for column, key in enumerate(keys) if key == _key(role)]
-    return named_so or [column for column, key in enumerate(keys) if key in USUAL_NAMES[role].split()]
+        return exact or [column for column, name in enumerate(header) if column_key(name) == column_key(tidy(named))]
+    taken = {column_key(name) for name in wanted.values() if name is not None}
+    keys = ["" if column_key(name) in taken else column_key(name) for name in header]
+    usual = USUAL_NAMES.get(role, "").split()
+    named_so = [column for column, key in enumerate(keys) if usual and key == column_key(role)]
+    return named_so or [column for column, key in enumerate(keys) if key in usual]
+
+
+def _numbered_images(header: list[str], wanted: Wanted) -> dict[str, list[int]]:
+    """`Image 1` to `Image 4`, or `photo`, `photo2` and `photo3`, as the roles "image", "image 2" and so on."""
+    stems, plain = (
+        [re.sub(r"(?<=\D)\d+$", "", column_key(name)) for name in header],
+        _candidates(header, "image", wanted),
+    )
+    chosen = plain or _candidates(stems, "image", wanted)
+    if len(keys := {column_key(header[x]) if plain else stems[x] for x in chosen}) != 1 or len(plain) > 1:
+        return {}
+    places = [column for column, stem in enumerate(stems) if stem in keys]
+    return {f"image {number}" if number > 1 else "image": [column] for number, column in enumerate(places, 1)}
 
 
 def _flag(role: str) -> str:
-    return f"--{role.replace('_', '-')}-column"
+    return f"--{role.split()[0].replace('_', '-')}-column"
 
 
-def _settle(path: Path, header: list[str], matches: dict[str, list[int]], columns: Columns) -> dict[str, int]:
+def _settle(path: Path, header: list[str], matches: dict[str, list[int]], wanted: Wanted) -> dict[str, int]:
     for role, places in matches.items():
         names = [f"'{header[column]}'" for column in places]
         if len(places) > 1:
             remedy = f"Name the one to use with {_flag(role)}." if len(set(names)) > 1 else "Rename all but one."
+            remedy += " To learn several, give that flag once for each." * (role == "state" and len(set(names)) > 1)
             raise CzslError(f"{path}: the {role} column could be {' or '.join(names)}. {remedy}")
-        if not places and getattr(columns, role) not in (None, ABSENT):
-            raise _missing(path, header, [role], columns)
+        if not places and wanted[role] not in (None, ABSENT):
+            raise _missing(path, header, [role], wanted)
     positions = {role: places[0] for role, places in matches.items() if places}
     if len(set(positions.values())) < len(positions):
         raise CzslError(f"{path}: one column is named for two roles. Give each --…-column flag its own.")
     return positions
 
 
-def _missing(path: Path, header: list[str], roles: list[str], columns: Columns) -> CzslError:
+def _missing(path: Path, header: list[str], roles: list[str], wanted: Wanted) -> CzslError:
     names = [name[:40] for name in header if name]
     for role in roles:
-        if (named := getattr(columns, role)) is not None:
+        if (named := wanted[role]) is not None:
             return CzslError(f"{path} has no column '{named}' for {_flag(role)}. {suggestion(named, names)}")
-    return CzslError(
+    error = MissingColumnError(
         f"{path}: no {' or '.join(roles)} column was found among {some_of([repr(name) for name in names], 20)}. "
         f"Name it with {' and '.join(map(_flag, roles))}, or add a header row."
+        + (f" To learn one label alone, give `{_flag(roles[0])} none`." if "image" not in roles else "")
     )
+    error.header, error.roles = header, roles
+    return error

@@ -1,18 +1,20 @@
 """Hash and test-decode each image, once: files that have not changed since are not read again."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pipeline.datasets.images import BadImageError, decode, read_bytes
 from pipeline.errors import CzslError
 from pipeline.parallel import batched, ordered_map, usable_cores
 from pipeline.progress import progress_bar
+from pipeline.sources.copies import SIGNATURE_SIDE, Link, near_copies, signature
 from pipeline.storage.formats import Format
 
 INVENTORY = Format("image inventory", 1, "It is made again.")
@@ -21,16 +23,20 @@ THREADED_BYTES = 1 << 14
 
 
 class Inventory(NamedTuple):
-    """By path: the hash of each good image, and what is wrong with each other one."""
+    """By path: the hash of each good image, and what is wrong with each other one. `signatures` are by hash."""
 
     hashes: dict[str, str]
     problems: dict[str, str]
+    signatures: dict[str, bytes]
+    copies: list[Link]
 
 
-def take_inventory(paths: Iterable[str], memo: Path) -> Inventory:
-    known: dict[str, list[str]] = {}
-    with contextlib.suppress(CzslError, KeyError):
-        known = INVENTORY.read_json(memo)["files"]
+def take_inventory(paths: Iterable[str], memo: Path, find_copies: bool = False) -> Inventory:
+    """The memo has each file's stamp, its hash and any signature, and the near copies among them."""
+    stored: dict[str, Any] = {}
+    with contextlib.suppress(CzslError):
+        stored = INVENTORY.read_json(memo)
+    known = {path: entry for path, entry in stored.get("files", {}).items() if len(entry) == 2 + find_copies}
     stamps = {path: _stamp(path) for path in paths}
     files = {path: known[path] for path, stamp in stamps.items() if path in known and known[path][0] == stamp}
     problems: dict[str, str] = {}
@@ -38,15 +44,20 @@ def take_inventory(paths: Iterable[str], memo: Path) -> Inventory:
         with progress_bar("check images", len(new), "image") as bar:
             small = batched((path for path in new if _size(stamps[path]) < THREADED_BYTES), 256)
             large = batched((path for path in new if _size(stamps[path]) >= THREADED_BYTES), 32)
-            in_turn = (_inspect(_read_ahead(batch, stamps)) for batch in small)
-            for batch_result in itertools.chain(in_turn, ordered_map(_inspect, large, usable_cores())):
-                files |= {path: [stamps[path], content_hash] for path, content_hash in batch_result.hashes.items()}
-                problems |= batch_result.problems
-                bar.update(len(batch_result.hashes) + len(batch_result.problems))
+            inspect = functools.partial(_inspect, signed=find_copies)
+            in_turn = (inspect(_read_ahead(batch, stamps)) for batch in small)
+            for good, bad in itertools.chain(in_turn, ordered_map(inspect, large, usable_cores())):
+                files |= {path: [stamps[path], *entry] for path, entry in good.items()}
+                problems |= bad
+                bar.update(len(good) + len(bad))
+    signatures = {entry[1]: bytes.fromhex(entry[2]) for entry in files.values()} if find_copies else {}
     if files != known:
-        INVENTORY.write_json(memo, {"files": files})
+        is_same = signatures.keys() == {entry[1] for entry in known.values()} and "copies" in stored
+        copies = stored["copies"] if is_same else near_copies(signatures) if signatures else []
+        INVENTORY.write_json(memo, stored := {"files": files, "copies": copies})
     in_order = {path: problems[path] for path in new if path in problems}
-    return Inventory({path: content_hash for path, (_, content_hash) in files.items()}, in_order)
+    hashes = {path: entry[1] for path, entry in files.items()}
+    return Inventory(hashes, in_order, signatures, list(map(tuple, stored.get("copies", []))))
 
 
 def _stamp(path: str) -> str:
@@ -72,15 +83,16 @@ def _read_ahead(paths: list[str], stamps: dict[str, str]) -> list[str]:
     return paths
 
 
-def _inspect(paths: list[str]) -> Inventory:
-    inventory = Inventory({}, {})
+def _inspect(paths: list[str], signed: bool) -> tuple[dict[str, list[str]], dict[str, str]]:
+    """Each good image's entry in the memo, without the stamp, and each other's problem."""
+    good, bad = {}, {}
     for path in paths:
         try:
             if path.encode(errors="replace").decode() != path:
                 raise BadImageError("its name is not UTF-8")
             content = read_bytes(Path(path))
-            decode(content, least_side=1)
-            inventory.hashes[path] = hashlib.sha256(content).hexdigest()
+            image = decode(content, least_side=SIGNATURE_SIDE if signed else 1)
+            good[path] = [hashlib.sha256(content).hexdigest(), *([signature(image).hex()] if signed else [])]
         except BadImageError as error:
-            inventory.problems[path] = str(error)
-    return inventory
+            bad[path] = str(error)
+    return good, bad

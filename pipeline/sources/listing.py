@@ -1,13 +1,14 @@
 """What every reader returns: labelled image paths, and what it noticed on the way."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.datasets.manifest import ListedPair, Row
+from pipeline.datasets.manifest import BLANK, ListedPair, Row
 from pipeline.errors import CzslError
 
 MAX_ROWS = 2_000_000
@@ -32,22 +33,53 @@ class Finding(NamedTuple):
 
 @dataclass
 class Listing:
-    """Each row's `image` is an absolute path, and its hash is not yet known."""
+    """Each row's `image` is an absolute path, and its hash is not yet known.
+
+    `columns` name the state columns and then the object's. A row holds the first state, and `more_states` any others,
+    by image. `checked` are the images whose labels a later table corrected or confirmed. Once the images have been
+    read, `copies` links the hashes of near copies, and `colours` has each hash's foreground colour.
+    """
 
     origin: Path
     layout: str
     rows: list[Row] = field(default_factory=list)
     imageless: list[ListedPair] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    columns: list[str] = field(default_factory=lambda: ["state", "object"])
+    image_column: str = ""
+    group_column: str = ""
+    more_states: dict[str, Sequence[str]] = field(default_factory=dict)
+    checked: set[str] = field(default_factory=set)
+    copies: list[tuple[str, str]] = field(default_factory=list)
+    colours: dict[str, bytes] = field(default_factory=dict)
 
     def note(self, title: str, items: Iterable[str]) -> None:
         if listed := list(items):
             self.findings.append(Finding(title, listed))
 
-    def add(self, row: Row) -> None:
+    def add(self, row: Row, more_states: Sequence[str] = ()) -> None:
         if len(self.rows) >= MAX_ROWS:
             raise CzslError(f"{self.origin} lists more than the limit of {MAX_ROWS:,} images. Use a part of it.")
         self.rows.append(row)
+        if more_states:
+            self.more_states[row.image] = more_states
+
+    def labels_of(self, row: Row) -> list[str]:
+        """In the order of `columns`."""
+        return [row.state, *self.more_states.get(row.image, ()), row.object]
+
+    def by_state_column(self) -> list["Listing"]:
+        """The same photos, with each state column in turn as the state. Names without photos are the first's."""
+        listings = [self]
+        for column in range(1, len(self.columns) - 1):
+            rows = [row._replace(state=self.labels_of(row)[column]) for row in self.rows]
+            states = {row.state for row in rows}
+            imageless = [ListedPair(min(states), pair.object, "") for pair in self.imageless]
+            listings.append(replace(self, rows=rows, imageless=imageless, more_states={}))
+        return listings
+
+    def labels_in(self, column: int) -> list[str]:
+        return [self.labels_of(row)[column] for row in self.rows]
 
 
 def tidy(text: str) -> str:
@@ -64,26 +96,40 @@ def split_named(text: str) -> str | None:
 def unify_spellings(listing: Listing) -> None:
     """Labels that differ in letter case alone become one, spelt as it most often is."""
     merged: list[str] = []
-    for primitive in ("state", "object"):
+    for column in range(len(listing.columns)):
         groups: dict[str, list[str]] = defaultdict(list)
-        counts = Counter(getattr(row, primitive) for row in listing.rows)
-        for label in sorted(counts, key=lambda label: -counts[label]):
+        for label, _ in Counter(listing.labels_in(column)).most_common():
             groups[label.casefold()].append(label)
-        usual = {label: labels[0] for labels in groups.values() for label in labels[1:]}
-        if usual:
+        if usual := {label: labels[0] for labels in groups.values() for label in labels[1:]}:
             merged += [f"{label} → {spelling}" for label, spelling in usual.items()]
-            listing.rows = [
-                row._replace(**{primitive: usual.get(label := getattr(row, primitive), label)}) for row in listing.rows
-            ]
+            rows, listing.rows = [(row, listing.labels_of(row)) for row in listing.rows], []
+            for row, labels in rows:
+                labels[column] = usual.get(labels[column], labels[column])
+                listing.add(row._replace(state=labels[0], object=labels[-1]), labels[1:-1])
     listing.note("Labels merged with one that differs in letter case alone", merged)
+
+
+def note_odd_labels(listing: Listing) -> None:
+    """Blank cells, and cells that seem to list several labels: `red/white` does if `red` and `white` are labels too."""
+    blank, several = [], []
+    for column, name in enumerate(listing.columns):
+        counts = Counter(listing.labels_in(column))
+        known = {label.casefold() for label in counts}
+        blank += [f"{name} ({counts[BLANK]:,} photos)"] * (BLANK in counts and len(counts) > 1)
+        for label in sorted(counts):
+            parts = [part.strip() for part in re.split(r"[,;/|&+]| and ", label.casefold()) if part.strip()]
+            if len(parts) > 1 and known.issuperset(parts):
+                several.append(f"{name} '{label}' ({counts[label]:,} photos)")
+    listing.note("Columns with blank cells, whose photos are used for their other labels", blank)
+    listing.note("Cells that list several labels, and are learnt as one new label unless you choose one", several)
 
 
 def check_limits(listing: Listing) -> None:
     if not listing.rows:
         skipped = "".join(f" {finding.title}: {len(finding.items):,}." for finding in listing.findings)
         raise CzslError(f"{listing.origin} holds no labelled image.{skipped} docs/your-photos.md shows the layouts.")
-    for primitive in ("state", "object"):
-        labels = {getattr(row, primitive) for row in listing.rows}
+    for column, primitive in enumerate(["state"] * (len(listing.columns) - 1) + ["object"]):
+        labels = set(listing.labels_in(column))
         remedy = f"Check that the {primitive}s are labels, not ids or descriptions; --{primitive}-column names them."
         if len(labels) > MAX_PRIMITIVES:
             raise CzslError(

@@ -1,45 +1,53 @@
 """Draw a compositional split: every primitive in train, and seen and unseen pairs in both val and test.
 
 Pairs and pictures are ordered by a hash of the seed and their own content. So the order of the rows plays no part,
-and adding a photo moves few others.
+and adding a photo moves few others. Here a "picture" is all that must stay together: a product, with its copies.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from pipeline.datasets.manifest import Row
+from pipeline.datasets.manifest import Row, has_both_labels
 from pipeline.settings.data import SplitSettings
 from pipeline.storage.digests import derived_seed
 
 Pair = tuple[str, str]
 
 
-def complete_splits(rows: Sequence[Row], settings: SplitSettings) -> tuple[list[Row], list[str]]:
+def complete_splits(
+    rows: Sequence[Row], settings: SplitSettings, together: Sequence[str] | None = None
+) -> tuple[list[Row], list[str]]:
     """The rows with the splits that they lacked drawn from train, and the names of those splits.
 
-    If no row is in train, the rows without a split are taken to be.
+    If no row is in train, the rows without a split are taken to be. Rows with the same name in `together` share a
+    split. A row that lacks a label can only be trained on.
     """
-    given = {row.split for row in rows}
-    wanted = [split for split in ("val", "test") if split not in given]
-    pool = "train" if "train" in given else ""
-    if not wanted and pool:
-        return list(rows), []
+    wanted, pool = lacking_splits(rows)
+    names, is_whole = together or [row.sha256 for row in rows], has_both_labels(rows)
     pictures: dict[Pair, list[str]] = defaultdict(list)
     # A picture under two labels goes with the first of them, so that it lies in one split.
-    pair_of = {
-        row.sha256: (row.state, row.object) for row in sorted(rows, key=_label, reverse=True) if row.split == pool
-    }
+    labelled = [
+        (_label(x), name) for x, name, whole in zip(rows, names, is_whole, strict=True) if whole and x.split == pool
+    ]
+    pair_of = {name: pair for pair, name in sorted(labelled, reverse=True)} if wanted else {}
     for picture in sorted(pair_of, key=lambda picture: derived_seed(settings.seed, picture)):
         pictures[pair_of[picture]].append(picture)
     split_of = _assign(pictures, wanted, settings)
     trained = {pair for pair, group in pictures.items() if any(split_of[picture] == "train" for picture in group)}
     held_out = pictures.keys() - trained
 
-    def drawn(row: Row) -> str:
-        split = split_of[row.sha256]
-        return "" if split == "train" and _label(row) in held_out else split
+    def drawn(row: Row, name: str, whole: bool) -> Row:
+        split = split_of.get(name, "train") if row.split == pool else row.split
+        is_unused = row.split == pool and _label(row) in held_out if split == "train" else not whole
+        return row._replace(split="" if is_unused else split)
 
-    return [row._replace(split=drawn(row)) if row.split == pool else row for row in rows], wanted
+    return list(map(drawn, rows, names, is_whole)), wanted
+
+
+def lacking_splits(rows: Sequence[Row]) -> tuple[list[str], str]:
+    """Which of val and test no row is in, and the split that they are drawn from."""
+    given = {row.split for row in rows}
+    return [split for split in ("val", "test") if split not in given], "train" if "train" in given else ""
 
 
 def _label(row: Row) -> Pair:

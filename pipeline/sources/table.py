@@ -1,37 +1,102 @@
-"""A label table: an image path, a state and an object on each row, and perhaps splits."""
+"""A label table: one or more photos on each row, with their labels, and perhaps splits and a product's name."""
 
-import os
-import unicodedata
-from collections.abc import Iterable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from pipeline.datasets.manifest import Row
+from pipeline.datasets.manifest import BLANK, Row
 from pipeline.errors import CzslError
 from pipeline.settings.data import Columns
 from pipeline.sources.cells import Grid
-from pipeline.sources.header import open_table
+from pipeline.sources.header import ABSENT, MissingColumnError, Table, column_key, open_table, spare_columns
 from pipeline.sources.listing import Listing, split_named, tidy
+from pipeline.sources.locator import Locator
 
 SPLIT_ROLES = ("split", "episodic_split")
+PRODUCT_COLUMN = re.compile(
+    r"(parent|master|variant|product)?sku|(url)?handle|group|asin"
+    r"|(parent|product|style|article|item|itemgroup|group|listing|model|specimen)(id|code|no|number|ref)"
+)
 
 
-def read_table(path: Path, columns: Columns, grids: Iterable[Grid] = ()) -> Listing:
-    table = open_table(path, columns, ("image", "state", "object"), SPLIT_ROLES, grids)
-    listing = Listing(path, f"a table, with {table.describe()}")
-    locate = Locator(path.parent)
-    unlabelled, pathless = [], []
-    for line, record in table.records():
-        state, name = tidy(record["state"]), tidy(record["object"])
-        if not record["image"]:
-            pathless.append(f"line {line}")
-        elif not (state and name):
-            unlabelled.append(f"line {line}: {record['image']}")
-        else:
-            splits = [_split(path, line, role, record.get(role, "")) for role in SPLIT_ROLES]
-            listing.add(Row(locate(record["image"]), state, name, *splits))
-    listing.note("Rows left out for having no state or no object", unlabelled)
+def read_table(
+    path: Path, columns: Columns, grids: Callable[[], Iterable[Grid]] = tuple, one_label: bool = False
+) -> Listing:
+    """`grids` gives what stands in for the file. With `one_label`, a table that plainly has just one is read so."""
+    table = _open(path, columns, grids, one_label)
+    roles, locate = [*(table.roles("state") or ["state"]), "object"], Locator(path.parent)
+    listing = Listing(path, f"a table, with {table.describe()}", image_column=table.title("image"))
+    listing.columns = [table.title(role) if role in table.positions else role for role in roles]
+    listing.group_column = table.title("group") if "group" in table.positions else ""
+    suspected = {column: Counter[str]() for column in _product_columns(table)} if columns.group is None else {}
+    entries, pathless = [], []
+    for line, cells, record in table.rows():
+        photos, group = photos_in(table, record, locate)
+        splits = [_split(path, line, role, record.get(role, "")) for role in SPLIT_ROLES]
+        entries.append((line, photos, group, [tidy(record.get(role, "")) for role in roles], splits))
+        pathless += [f"line {line}"] * (not photos)
+        for column, counts in suspected.items():
+            counts.update(filter(None, cells[column : column + 1]))
+    shared, unlabelled = _products_labels((entry[2], entry[3]) for entry in entries), list[str]()
+    for line, photos, group, labels, splits in entries:
+        labels = [label or shared.get((group, place), BLANK) for place, label in enumerate(labels)]
+        for photo in photos:
+            if set(labels) == {BLANK}:
+                unlabelled.append(f"line {line}: {photo.removeprefix(f'{path.parent}/')}")
+            else:
+                listing.add(Row(photo, labels[0], labels[-1], splits[0], splits[1], group=group), labels[1:-1])
+    listing.note("Rows left out for having no label", unlabelled)
     listing.note("Rows left out for naming no image", pathless)
+    listing.note(
+        "Columns that seem to name products, whose photos flatter the figures unless they are kept together",
+        (
+            f"give --group-column '{table.header[column]}': {counts.total():,} rows have {len(counts):,} values"
+            for column, counts in suspected.items()
+            if 1 < len(counts) < counts.total()
+        ),
+    )
     return listing
+
+
+def photos_in(table: Table, record: dict[str, str], locate: Locator) -> tuple[list[str], str]:
+    """A row's photos, and its product. Without a name for that, several photos in a row are named by the first."""
+    written = [name for role in table.roles("image") for name in locate.names_in(record[role])]
+    product = tidy(record.get("group", "")) or (written[0] if len(written) > 1 else "")
+    return list(dict.fromkeys(map(locate, written))), product
+
+
+def _open(path: Path, columns: Columns, grids: Callable[[], Iterable[Grid]], one_label: bool) -> Table:
+    labels = [role for role, names in (("state", columns.states), ("object", [columns.object])) if names != [ABSENT]]
+    if not labels:
+        raise CzslError(f"{path}: both label columns are `none`, which leaves nothing to learn. Name one of them.")
+    try:
+        return open_table(path, columns, ["image", *labels], [*SPLIT_ROLES, "group"], grids())
+    except MissingColumnError as error:
+        spare, missing = spare_columns(list(error.header), columns), error.roles
+        if not one_label or "image" in missing:
+            raise
+        if len(missing) == len(labels) and len(spare) == 1:
+            changes = {"state": ABSENT, "object": ABSENT, labels[-1]: spare[0]}
+        elif len(missing) < len(labels) and (columns.state or columns.object or not spare):
+            changes = {missing[0]: ABSENT}
+        else:
+            raise
+    return _open(path, columns.model_copy(update=changes), grids, one_label=False)
+
+
+def _product_columns(table: Table) -> list[int]:
+    spare = set(range(len(table.header))) - set(table.positions.values())
+    return [column for column in sorted(spare) if PRODUCT_COLUMN.fullmatch(column_key(table.header[column]))]
+
+
+def _products_labels(rows: Iterable[tuple[str, list[str]]]) -> dict[tuple[str, int], str]:
+    """By product and column, the label on which its rows agree. Shops' exports write it on the first row alone."""
+    labels: dict[tuple[str, int], set[str]] = defaultdict(set)
+    for product, cells in rows:
+        for place, label in enumerate(cells if product else ()):
+            labels[product, place] |= {label} - {""}
+    return {key: min(spellings) for key, spellings in labels.items() if len(set(map(str.casefold, spellings))) == 1}
 
 
 def _split(path: Path, line: int, role: str, text: str) -> str:
@@ -41,38 +106,3 @@ def _split(path: Path, line: int, role: str, text: str) -> str:
             f"`--{role.replace('_', '-')}-column none` ignores the column."
         )
     return split
-
-
-class Locator:
-    """Finds a file as its author's computer would: backslashes, and any letter case or Unicode form."""
-
-    def __init__(self, base: Path) -> None:
-        self._base = os.fspath(base)
-        self._names: dict[str, dict[str, list[str]]] = {}
-
-    def __call__(self, written: str) -> str:
-        """The absolute path; of a missing file, the one that was meant."""
-        relative = written.replace("\\", "/")
-        meant = os.path.normpath(os.path.join(self._base, relative))  # noqa: PTH118 (pathlib is several times slower)
-        beside = os.path.normpath(f"{self._base}/images/{relative}")
-        return self._find(meant) or self._find(beside) or meant
-
-    def _find(self, path: str) -> str | None:
-        if os.path.lexists(path):
-            return path
-        parent, name = os.path.split(path)
-        if parent == path or (folder := self._find(parent)) is None:
-            return None
-        matches = self._names_in(folder).get(_folded(name), [])
-        return f"{folder.rstrip('/')}/{matches[0]}" if len(matches) == 1 else None
-
-    def _names_in(self, folder: str) -> dict[str, list[str]]:
-        if folder not in self._names:
-            self._names[folder] = {}
-            for entry in Path(folder).glob("*") if "\0" not in folder else ():
-                self._names[folder].setdefault(_folded(entry.name), []).append(entry.name)
-        return self._names[folder]
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()

@@ -1,5 +1,6 @@
 """Tag new photos with a trained model. torch is imported by these functions, and not by `import czsl`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +20,11 @@ def load(folder: str | Path, device: str = "auto") -> "Tagger":
 def train(
     data: Any,
     *,
+    corrections: Sequence[Any] | str | Path = (),
     model: str = "facet",
     mode: str = "ff",
     seed: int = 0,
-    refit: bool = False,
+    refit: bool | None = None,
     device: str = "auto",
     cache: str | Path | None = None,
     skip_bad_images: bool = False,
@@ -32,15 +34,19 @@ def train(
 ) -> "Tagger":
     """Train an open-world model on labelled photos. It needs no workspace, git or DVC.
 
-    `data` is the path of anything that `czsl-stage add` reads, or a DataFrame with a table's columns. `state_column`
-    and the like name its columns. Any other keyword is a section of params.yaml, such as `extract={"fast": True}`.
-    With `refit` the model is trained again on every photo once it has been measured. Features are kept in the folder
-    `cache`, if one is given, so that the next call encodes only new photos. `states` and `objects` name further labels,
-    which have no photo yet. The backbone is SigLIP; `extract={"backbone": "timm/resnet18.a1_in1k"}` is much faster.
+    `data` is the path of anything that `czsl-stage add` reads, or a DataFrame with a table's columns, and `corrections`
+    are later ones. `state_column`, which may be a list, `group_column` and the like name its columns. Any other keyword
+    is a section of params.yaml, such as `extract={"fast": True}`. With `refit` the model is measured and then trained
+    on every photo, which is the default unless the data has a test split. Features are kept in the folder `cache`, if
+    one is given, so that the next call encodes only new photos. `states` and `objects` name further labels, which have
+    no photo yet. The backbone is SigLIP; `extract={"backbone": "timm/resnet18.a1_in1k"}` is much faster.
     """
-    from pipeline.tagging.training import train_tagger
+    from pipeline.tagging.training import Request, train_tagger
 
-    return train_tagger(data, model, mode, seed, refit, device, cache, skip_bad_images, (states, objects), params)
+    tables = [data, *(corrections if isinstance(corrections, list | tuple) else [corrections])]
+    return train_tagger(
+        Request(tables, model, mode, seed, refit, device, cache, skip_bad_images, (states, objects), params)
+    )
 
 
 def from_names(

@@ -10,7 +10,7 @@ from pipeline.evaluation.space import PairSpace
 from pipeline.features.extractor import FeatureExtractor
 from pipeline.models.few_shot import Labelled
 from pipeline.models.registry import episodic_entry
-from pipeline.tagging.stream import feature_batches, refuse
+from pipeline.tagging.stream import each_image, feature_batches, refuse
 from pipeline.tagging.tags import Images, OnError, Tag, logit_probabilities, ranked_tags
 from pipeline.training.building import TrainedModel
 from pipeline.training.dataset import Dataset
@@ -27,7 +27,7 @@ class FewShotTagger:
         self._extractor = FeatureExtractor(encoder, spec, support.device)
         self._columns = spec.columns(entry.arrays(spec))
         self._names = (manifest.states, manifest.objects)
-        self._space = PairSpace(len(manifest.states), len(manifest.objects), np.unique(manifest.pairs))
+        self._space = PairSpace.named(manifest.states, manifest.objects, np.unique(manifest.pairs))
         features = torch.cat([x for _, x in self._features(map(manifest.path_of, manifest.rows), refuse)])
         with torch.no_grad():
             self._classify = model.adapt(Labelled.balanced(features, torch.from_numpy(manifest.pairs)), labels)
@@ -39,4 +39,5 @@ class FewShotTagger:
             yield from ranked_tags(names, probabilities, self._space, self._names, top_k)
 
     def _features(self, images: Images, on_error: OnError) -> Iterator[tuple[list[Path], torch.Tensor]]:
-        return feature_batches(self._extractor, images, self._columns, self._space.size * len(self._columns), on_error)
+        batches = feature_batches(self._extractor, each_image(images), self._space.size * len(self._columns), on_error)
+        return ((names, torch.from_numpy(features[:, self._columns])) for names, features in batches)

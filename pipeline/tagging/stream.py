@@ -6,16 +6,18 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from pipeline.datasets.images import InMemory, find_images
 from pipeline.errors import CzslError
-from pipeline.features.extractor import FeatureExtractor
+from pipeline.features.extractor import Encoded, FeatureExtractor
+from pipeline.features.store import FeatureStore
+from pipeline.parallel import batched
+from pipeline.storage.digests import file_digest
 from pipeline.tagging.tags import Images, OnError
 
 SCORES_AT_ONCE = 1 << 22
+STORED_AT_ONCE = 64
 
 
 def refuse(path: Path, cause: str) -> None:
@@ -40,12 +42,35 @@ def each_image(images: Images) -> Iterator[Path | InMemory]:
 
 
 def feature_batches(
-    extractor: FeatureExtractor, images: Images, columns: np.ndarray, pairs: int, on_error: OnError
-) -> Iterator[tuple[list[Path], Tensor]]:
-    """Some readable images' names, and their features, (images, columns)."""
+    extractor: FeatureExtractor,
+    images: Iterable[Path | InMemory],
+    pairs: int,
+    on_error: OnError,
+    store: FeatureStore | None = None,
+) -> Iterator[tuple[list[Path], np.ndarray]]:
+    """Some readable images' names, and their features, (images, all arrays). A `store` is read, and added to."""
     step = max(1, SCORES_AT_ONCE // pairs)
-    for batch in extractor.encode(each_image(images)):
+    for batch in extractor.encode(images) if store is None else _through(store, extractor, images):
         for path, cause in batch.failures:
             on_error(path, cause)
         for start in range(0, len(batch.images), step):
-            yield batch.images[start : start + step], torch.from_numpy(batch.features[start : start + step, columns])
+            yield batch.images[start : start + step], batch.features[start : start + step]
+
+
+def _through(store: FeatureStore, extractor: FeatureExtractor, images: Iterable[Path | InMemory]) -> Iterator[Encoded]:
+    for chunk in batched(images, STORED_AT_ONCE):
+        hashes = {path: key for path in chunk if isinstance(path, Path) and (key := _hash_of(path)) and key in store}
+        batches = list(extractor.encode(image for image in chunk if not isinstance(image, Path) or image not in hashes))
+        if encoded := [batch for batch in batches if batch.images]:
+            store.add([x for batch in encoded for x in batch.hashes], np.concatenate([x.features for x in encoded]))
+        hashes |= {path: key for batch in encoded for path, key in zip(batch.images, batch.hashes, strict=True)}
+        paths = [path for path in chunk if isinstance(path, Path) and path in hashes]
+        features = store.get([hashes[path] for path in paths]) if paths else np.empty((0, 0))
+        yield Encoded(paths, [], features, [failure for batch in batches for failure in batch.failures])
+
+
+def _hash_of(path: Path) -> str | None:
+    """None for a file that decoding will report."""
+    with contextlib.suppress(OSError, ValueError):
+        return file_digest(path) if path.is_file() else None
+    return None

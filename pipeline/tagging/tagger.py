@@ -2,28 +2,26 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from pipeline.datasets.images import InMemory
+from pipeline.datasets.manifest import BLANK
 from pipeline.encoders.loading import build_encoder
 from pipeline.errors import CzslError, suggestion
-from pipeline.evaluation.blend import Blend, revised_probability
-from pipeline.evaluation.calibration import Platt, tempered
-from pipeline.evaluation.space import PairSpace
+from pipeline.features.extraction import open_store
 from pipeline.features.extractor import FeatureExtractor
-from pipeline.models.base import PairModel, ProductModel
-from pipeline.models.registry import model_entry
+from pipeline.features.spec import LAST_STAGE
+from pipeline.features.store import FeatureStore
 from pipeline.sources.listing import tidy
 from pipeline.tagging.export import Export
-from pipeline.tagging.stream import feature_batches
-from pipeline.tagging.tags import Images, OnError, Tag, logit_probabilities, product_probabilities, ranked_tags
+from pipeline.tagging.head import Head
+from pipeline.tagging.stream import each_image, feature_batches
+from pipeline.tagging.tags import Column, Images, OnError, Scored, Tag, detailed_tags
 from pipeline.training.building import with_weights
-from pipeline.training.inference import finite_array, joined_scores
-from pipeline.training.open_world import build_model
 
 log = logging.getLogger(__name__)
 
@@ -38,32 +36,40 @@ def warn(path: Path, cause: str) -> None:
 
 
 class Tagger:
-    """A trained model, ready to tag. `states` and `objects` are its labels.
+    """A trained model, ready to tag. `states` and `objects` are its labels, and `state_columns` has each column's.
 
-    `metrics["val"]` and `metrics["test"]` hold its open-world S, U, HM and AUC on the photos that were held out.
+    `metrics` holds its open-world S, U, HM and AUC on the photos that were held out, by split. `summary` gives its
+    accuracy in words, if it was cross-validated.
     """
 
     def __init__(self, export: Export, origin: Path, device: str = "auto") -> None:
-        metadata = export.metadata
-        self.states, self.objects, self.metrics, self._export = (
-            metadata.states,
-            metadata.objects,
-            export.metrics,
-            export,
-        )
-        self._space = PairSpace(len(metadata.states), len(metadata.objects), np.array(metadata.seen_pairs, int))
-        self._blend, self._curve, self._outcomes = Blend.of(*export.gamma), export.curve, export.outcomes
-        self._columns = metadata.recipe.columns(model_entry(metadata.model).arrays(metadata.recipe))
+        spec, self._export = export.metadata.recipe, export
+        self._store: FeatureStore | None = None
+        self.metrics, self.summary, self.sheet = export.metrics, export.summary, export.sheet
         with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
-            self._head = with_weights(build_model(replace(metadata, end_to_end=None)), export.head, origin)
-            backbone = with_weights(build_encoder(metadata.recipe), export.backbone, origin)
-        self._extractor = FeatureExtractor(backbone, metadata.recipe, device)
-        if not metadata.seen_pairs:
+            heads = [Head(part, origin) for part in (export, *export.others)]
+            backbone = with_weights(build_encoder(spec), export.backbone, origin)
+        self._heads, self._extractor = (
+            dict(zip(self.sheet.labels, heads, strict=False)),
+            FeatureExtractor(backbone, spec, device),
+        )
+        self.state_columns = {name: [x for x in head.states if x != BLANK] for name, head in self._heads.items()}
+        self.states, self.objects = (
+            self.state_columns[self.sheet.labels[0]],
+            [x for x in heads[0].objects if x != BLANK],
+        )
+        self.marks_unfamiliar, self.from_names = export.familiarity is not None, not export.metadata.seen_pairs
+        if self.from_names:
             log.warning(FROM_NAMES)
 
     def save(self, folder: str | Path) -> None:
         """Write a folder that `czsl.load` and `czsl-stage predict --from` open. It replaces only an earlier export."""
         self._export.write(Path(folder).expanduser())
+
+    def keep_features(self, cache: Path) -> None:
+        """Share image files' features with training, through that folder. A fine-tuned backbone's are its own."""
+        if not self._export.metadata.end_to_end:
+            self._store = open_store(cache, self._export.metadata.recipe)
 
     def predict(
         self,
@@ -73,15 +79,18 @@ class Tagger:
         allowed: Iterable[tuple[str, str]] | None = None,
         unseen_share: float | None = None,
         on_error: OnError = warn,
-    ) -> list[Tag]:
+        details: bool = False,
+    ) -> list[Any]:
         """The best `top_k` pairs for each file, PIL image or encoded image in bytes, and each image under a folder.
 
         An image in memory is named `<image N>` in its tags, where N is its place among the arguments, from 0.
         `allowed` holds the (state, object) pairs to choose from. `unseen_share` is the expected share of photos whose
-        pair training never showed; without it, the bias is the one with the best validation HM. A file that cannot be
-        read goes to `on_error(path, cause)`, which by default logs a warning, and the rest are tagged.
+        pair training never showed; without it, seen and unseen pairs weigh alike. A file that cannot be read goes to
+        `on_error(path, cause)`, which by default logs a warning, and the rest are tagged. Each is a `Tag` or, with
+        `details` or several state columns, a `DetailedTag`.
         """
-        return list(self.stream(paths, top_k, allowed=allowed, unseen_share=unseen_share, on_error=on_error))
+        options: Any = {"allowed": allowed, "unseen_share": unseen_share, "on_error": on_error, "details": details}
+        return list(self.stream(paths, top_k, **options))
 
     def stream(
         self,
@@ -91,49 +100,63 @@ class Tagger:
         allowed: Iterable[tuple[str, str]] | None = None,
         unseen_share: float | None = None,
         on_error: OnError = warn,
-    ) -> Iterator[Tag]:
+        details: bool = False,
+    ) -> Iterator[Any]:
         """`predict`, a tag at a time, in memory that does not grow with the number of photos."""
+        columns = self.columns(allowed)
+        batches = self.scored(each_image(paths), columns, unseen_share, on_error)
+        tags = (tag for batch in batches for ranked in detailed_tags(batch, columns, top_k) for tag in ranked)
+        return tags if details or len(columns) > 1 else (Tag(*tag[:6]) for tag in tags)
+
+    def columns(self, allowed: Iterable[tuple[str, str]] | None = None) -> list[Column]:
+        """An allowed pair holds for the columns that have its state. A column that has none of them is left free."""
+        masks = {} if allowed is None else self._masks(allowed)
+        spaces = {
+            name: x.space.within(masks[name]) if name in masks else x.feasible_space()
+            for name, x in self._heads.items()
+        }
+        shared = [space.is_candidate.reshape(space.states, -1).any(axis=0) for space in spaces.values()]
+        if not np.all(shared, axis=0).any():
+            raise CzslError("No object is allowed with a state of every column. List the pairs of each column.")
+        return [Column(name, head.states, head.objects, spaces[name]) for name, head in self._heads.items()]
+
+    def scored(
+        self, images: Iterable[Path | InMemory], columns: list[Column], unseen_share: float | None, on_error: OnError
+    ) -> Iterator[Scored]:
+        """Batches of the readable images. A photo far past the threshold of unfamiliar has scores near chance."""
         if unseen_share is not None and not 0 <= unseen_share <= 1:
             raise CzslError(f"The unseen share is {unseen_share}. Give a number from 0 to 1.")
-        space = self._feasible_space() if allowed is None else self._space.within(self._mask(allowed))
-        bias, names = self._curve.best_bias(unseen_share), (self.states, self.objects)
-        platt = None if self._outcomes is None else self._outcomes.calibration(bias, unseen_share)
-        batches = feature_batches(self._extractor, paths, self._columns, space.size, on_error)
-        return (
-            tag
-            for images, features in batches
-            for tag in ranked_tags(images, self._scores(features, space, bias, platt), space, names, top_k)
-        )
+        scorers = [self._heads[column.name].scorer(column.space, unseen_share) for column in columns]
+        familiarity, spec = self._export.familiarity, self._export.metadata.recipe
 
-    def _feasible_space(self) -> PairSpace:
-        feasible = self._head.feasible_pairs() if isinstance(self._head, ProductModel) else None
-        return self._space if feasible is None else self._space.within(feasible.numpy())
+        def score(names: list[Path], features: np.ndarray) -> Scored:
+            excess = (
+                familiarity.excess(features[:, spec.columns([LAST_STAGE])]) if familiarity else np.zeros(len(names))
+            )
+            kept = 1 / np.maximum(excess, 1) ** 2
+            return Scored(names, [scorer(features, kept) for scorer in scorers], excess > 0)
 
-    def _scores(self, features: Tensor, space: PairSpace, bias: float, platt: Platt | None) -> np.ndarray:
-        probabilities = self._probabilities(features, space, bias)
-        return probabilities if platt is None else tempered(probabilities, platt)
+        pairs = sum(column.space.size for column in columns)
+        return (score(*batch) for batch in feature_batches(self._extractor, images, pairs, on_error, self._store))
 
-    @torch.no_grad()
-    def _probabilities(self, features: Tensor, space: PairSpace, bias: float) -> np.ndarray:
-        if isinstance(self._head, PairModel):
-            return logit_probabilities(finite_array(self._head.pair_scores(features)), space, bias)
-        assert isinstance(self._head, ProductModel)
-        state_parts, object_parts = map(joined_scores, self._head.primitives(features))
-        states = revised_probability(state_parts, self._blend.state)
-        objects = revised_probability(object_parts, self._blend.object)
-        return product_probabilities((states[:, :, None] * objects[:, None]).reshape(len(states), -1), space, bias)
-
-    def _mask(self, allowed: Iterable[tuple[str, str]]) -> np.ndarray:
-        mask = np.zeros((len(self.states), len(self.objects)), bool)
-        places = [{name.casefold(): index for index, name in enumerate(names)} for names in (self.states, self.objects)]
+    def _masks(self, allowed: Iterable[tuple[str, str]]) -> dict[str, np.ndarray]:
+        masks = {name: np.zeros((head.space.states, head.space.objects), bool) for name, head in self._heads.items()}
+        states: dict[str, dict[str, int]] = {}
+        for name, head in self._heads.items():
+            for index, state in enumerate(head.states):
+                states.setdefault(state.casefold(), {})[name] = index
+        objects = {name.casefold(): index for index, name in enumerate(self._export.metadata.objects)}
         for pair in allowed:
-            keys = [tidy(label).casefold() for label in pair]
-            for kind, label, key, known in zip(("state", "object"), pair, keys, places, strict=True):
+            keys = [tidy(label).casefold() or BLANK for label in pair]
+            for kind, label, key, known in zip(
+                ("state", "object"), pair, keys, (states.keys(), objects.keys()), strict=True
+            ):
                 if key not in known:
                     raise CzslError(
                         f"The allowed {kind} '{label}' is not one that the model knows. {suggestion(key, known)}"
                     )
-            mask[places[0][keys[0]], places[1][keys[1]]] = True
-        if not mask.any():
+            for name, index in states[keys[0]].items():
+                masks[name][index, objects[keys[1]]] = True
+        if not any(mask.any() for mask in masks.values()):
             raise CzslError("No pair is allowed. List at least one.")
-        return mask.ravel()
+        return {name: mask.ravel() for name, mask in masks.items() if mask.any()}

@@ -1,11 +1,10 @@
-"""From labelled photos to a tagger in one process: what the stages do, without their files."""
+"""From labelled photos to an export in one process: what the stages do, without their files."""
 
 import functools
-import logging
-import os
 import re
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,108 +12,112 @@ import torch
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.encoders.cost import announce
-from pipeline.encoders.loading import feature_spec, find_architecture
-from pipeline.encoders.registry import family_of
-from pipeline.errors import CzslError, some_of
+from pipeline.encoders.loading import find_architecture
+from pipeline.errors import CzslError
 from pipeline.evaluation.evaluator import Evaluator
-from pipeline.features.extraction import extract_features
-from pipeline.features.store import FeatureStore, store_name
 from pipeline.labels.prompts import count_prompts
-from pipeline.labels.vectors import embed_labels
 from pipeline.models.registry import model_entry
+from pipeline.review.accuracy import Review
 from pipeline.settings.base import parse
 from pipeline.settings.data import Columns, for_photos
 from pipeline.settings.params import CACHED, ORIGIN, DatasetParams, Params
-from pipeline.sources.assemble import Placement, assemble, check_images
-from pipeline.sources.layouts import read_frame, read_layout
-from pipeline.sources.names import Names, add_names, read_names
-from pipeline.storage.code import code_digests
-from pipeline.tagging.export import Export
+from pipeline.sources.assemble import Placement, assemble
+from pipeline.sources.audit import labelled_twice
+from pipeline.sources.copies import kept_together
+from pipeline.sources.listing import Listing
+from pipeline.sources.names import Names, read_names
+from pipeline.tagging.cross_validation import MODEL
+from pipeline.tagging.embeddings import familiarity_of
+from pipeline.tagging.export import Export, Sheet
+from pipeline.tagging.fitting import fit_facet
+from pipeline.tagging.photos import read_photos, warn_of, with_features
 from pipeline.tagging.tagger import Tagger
 from pipeline.training import open_world
 from pipeline.training.dataset import Dataset
 from pipeline.training.search import SEARCH_SEED, best_settings, search
 
-log = logging.getLogger(__name__)
+
+@dataclass(frozen=True)
+class Request:
+    """`czsl.train`'s arguments. `tables` are the data and its corrections, and `given` the columns and the params."""
+
+    tables: Sequence[Any]
+    model: str = MODEL
+    mode: str = CACHED
+    seed: int = 0
+    refit: bool | None = None
+    device: str = "auto"
+    cache: str | Path | None = None
+    skip_bad: bool = False
+    names: tuple[Names | None, Names | None] = (None, None)
+    given: dict[str, Any] = field(default_factory=dict)
 
 
-def train_tagger(
-    data: Any,
-    model: str,
-    mode: str,
-    seed: int,
-    refit: bool,
-    device: str,
-    cache: Any,
-    skip_bad: bool,
-    names: tuple[Names | None, Names | None],
-    given: dict[str, Any],
-) -> Tagger:
-    """See `czsl.train`. Training seeds torch's generator, so the caller's is put back afterwards."""
-    named = {key.removesuffix("_column"): given.pop(key) for key in list(given) if key.endswith("_column")}
+def train_tagger(request: Request) -> Tagger:
+    """See `czsl.train`."""
     try:
-        columns, params = parse(Columns, named, ORIGIN), parse(DatasetParams, for_photos(given), ORIGIN)
-        parse(Params, {"modes": [mode], "seeds": [seed], "device": device}, ORIGIN)
-        for name in (model, *params.train.models):
-            params.open_world(name, model_entry(name))
-        model_entry(model).reads_text(find_architecture(params.extract.backbone, Path.cwd())[0])
-        more = [read_names(x, kind) if x else [] for x, kind in zip(names, ("state", "object"), strict=True)]
-        with tempfile.TemporaryDirectory() as name, torch.random.fork_rng(devices=[]):
-            folder, base = Path(name), Path.cwd()
-            kept = Path(cache).expanduser().absolute() if cache else folder
-            manifest = read_photos(data, columns, params, skip_bad, more, folder, kept)
-            prompts = count_prompts(manifest.states, manifest.objects, params.embed)
-            announce(params.extract, base, "python", len(manifest.rows), prompts)
-            dataset = with_features(manifest, params, base, folder, kept, device)
-            return Tagger(_exported(dataset, model, mode, seed, refit), folder, device)
-    except CzslError as error:  # its remedy is worded for a workspace
+        return Tagger(train_export(request, "python")[0], Path.cwd(), request.device)
+    except CzslError as error:  # its remedy is worded for the command line, or for a workspace
         message = re.sub(r"--([\w-]+-column)", lambda flag: flag[1].replace("-", "_"), str(error))
+        message = message.replace("--skip-bad-images", "skip_bad_images=True")
         raise type(error)(message.replace(ORIGIN, "czsl.train's arguments")) from error
 
 
-def with_features(
-    manifest: Manifest, params: DatasetParams, base: Path, folder: Path, kept: Path, device: str
-) -> Dataset:
-    """The feature cache is written in `folder`. What may save work another time is `kept`."""
-    spec = feature_spec(params.extract, base, device)
-    code = code_digests([extract_features.__module__, family_of(spec.backbone).module])
-    store = FeatureStore(kept / "features" / store_name(spec, code))
-    extract_features(manifest, spec, store, folder / "features.h5", base, device)
-    labels = manifest.states, manifest.objects, params.embed, base, params.extract, kept / "prompts", device
-    vectors = functools.cache(lambda: embed_labels(*labels))
-    return Dataset(manifest, folder / "features.h5", params, vectors, base, kept, device)
-
-
-def read_photos(
-    data: Any,
-    columns: Columns,
-    params: DatasetParams,
-    skip_bad: bool,
-    names: Sequence[list[str]],
-    folder: Path,
-    kept: Path,
-) -> Manifest:
-    """`names` are further states and further objects."""
-    if isinstance(data, str | os.PathLike):
-        listing = read_layout(Path(os.path.normpath(Path(data).expanduser().absolute())), columns, folder / "images")
-    elif hasattr(data, "itertuples"):
-        listing = read_frame(data, columns)
-    else:
-        raise CzslError(
-            f"A {type(data).__name__} cannot be trained on. Give a table's or a folder's path, or a DataFrame."
+def train_export(request: Request, caller: str) -> tuple[Export, Review | None]:
+    """There is a review if Facet was cross-validated. Training seeds torch's generator, so the caller's is put back."""
+    columns, params = _checked_settings(request)
+    names = [read_names(x, kind) if x else [] for x, kind in zip(request.names, ("state", "object"), strict=True)]
+    with tempfile.TemporaryDirectory() as name, torch.random.fork_rng(devices=[]):
+        folder, base = Path(name), Path.cwd()
+        kept = Path(request.cache).expanduser().absolute() if request.cache else folder
+        listing = read_photos(request.tables, columns, request.skip_bad, names, folder, kept)
+        refit = not any(row.split == "test" for row in listing.rows) if request.refit is None else request.refit
+        cross_validates = refit and (request.model, request.mode) == (MODEL, CACHED)
+        manifests = _manifests(listing, params, folder, cross_validates)
+        prompts = sum(count_prompts(x.states, x.objects, params.embed) for x in manifests)
+        announce(params.extract, base, caller, len(listing.rows), prompts)
+        datasets = with_features(manifests, params, base, folder, kept, request.device)
+        if cross_validates:
+            return fit_facet(listing, datasets, request.seed)
+        first, *others = (
+            _exported(data, request, refit, kept_together(listing.rows, listing.copies)) for data in datasets
         )
-    remedy = "Mend or remove them, or pass skip_bad_images=True."
-    check_images(listing, kept / "inventory" / "train.json", None if skip_bad else 0, remedy)
-    add_names(listing, *names)
-    manifest, audit = assemble(listing, Placement(folder, folder), params.episodes, params.download.splits)
-    for title, items in (finding for finding in audit.findings if "episod" not in finding.title):
-        log.warning("%s (%d): %s", title, len(items), some_of(items, 3))
-    if reason := manifest.why_no_open_world:
+        return first.joined_by(others, Sheet(listing.columns, listing.image_column, listing.group_column)), None
+
+
+def _checked_settings(request: Request) -> tuple[Columns, DatasetParams]:
+    named = {key.removesuffix("_column"): x for key, x in request.given.items() if key.endswith("_column")}
+    sections = {key: x for key, x in request.given.items() if not key.endswith("_column")}
+    columns, params = parse(Columns, named, ORIGIN), parse(DatasetParams, for_photos(sections), ORIGIN)
+    parse(Params, {"modes": [request.mode], "seeds": [request.seed], "device": request.device}, ORIGIN)
+    for name in (request.model, *params.train.models):
+        params.open_world(name, model_entry(name))
+    model_entry(request.model).reads_text(find_architecture(params.extract.backbone, Path.cwd())[0])
+    if len(columns.states) > 1 and request.mode != CACHED:
+        raise CzslError("Several state columns share one frozen backbone. Leave `mode` out, or name one column.")
+    return columns, params
+
+
+def _manifests(listing: Listing, params: DatasetParams, folder: Path, all_in_train: bool) -> list[Manifest]:
+    """One for each state column."""
+    if all_in_train:
+        manifests = [Manifest(x.rows, folder, x.imageless) for x in listing.by_state_column()]
+        warn_of([*listing.findings, *filter(lambda finding: finding.items, [labelled_twice(listing.rows)])])
+        if all(len(names) == 1 for x in manifests for names in (x.states, x.objects)):
+            raise CzslError(f"{listing.origin} gives every photo the same labels. Label a photo of something else.")
+        return [manifest.training_on([True] * len(listing.rows)) for manifest in manifests]
+    assembled = [
+        assemble(x, Placement(folder, folder), None, params.download.splits) for x in listing.by_state_column()
+    ]
+    warn_of(assembled[0][1].without_episodes().findings)
+    for reason in filter(None, (manifest.why_no_open_world for manifest, _ in assembled)):
         raise CzslError(f"{listing.origin} is too small to train on. {reason} Add photos.")
-    return manifest
+    return [manifest for manifest, _ in assembled]
 
 
-def _exported(data: Dataset, model: str, mode: str, seed: int, refit: bool) -> Export:
+def _exported(data: Dataset, request: Request, refit: bool, together: Sequence[str]) -> Export:
+    """As a workspace trains and measures it."""
+    model, mode, seed = request.model, request.mode, request.seed
     train, warm = functools.partial(open_world.train_open_world, data, model), data.params.end_to_end.warm_start
     candidates = data.params.open_world_search(model_entry(model))
     best = best_settings(search(model, candidates, lambda changes: train(CACHED, SEARCH_SEED, changes).metadata.merit))
@@ -123,4 +126,6 @@ def _exported(data: Dataset, model: str, mode: str, seed: int, refit: bool) -> E
     evaluator = Evaluator(data.manifest, trained.score(data))
     if refit:
         trained = open_world.refit(data, trained.metadata, start and open_world.refit(data, start.metadata))
-    return Export.of(trained, data, evaluator, refit)
+    return replace(
+        Export.of(trained, data, evaluator, refit), familiarity=familiarity_of(data, together, trained, refit)
+    )

@@ -1,6 +1,7 @@
 """Train an open-world model, on the cache or end to end."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from pipeline.training.dataset import Dataset
 from pipeline.training.inference import score_split
 from pipeline.training.loop import fit, validate
 from pipeline.training.search import Changes
+from pipeline.training.sources import Source
 from pipeline.training.stacking import stack
 from pipeline.training.tuning import head_of, set_choices, tune_on_validation
 
@@ -69,13 +71,37 @@ def train_open_world(
     `changes` replace some of the model's params. End to end, `warm_start` is the same model trained on the cache.
     Unfinished work is kept at `resume`.
     """
+    return _train(data, describe_run(data, model, mode, seed, changes), warm_start, resume, group)
+
+
+def describe_run(
+    data: Dataset, model: str, mode: str = CACHED, seed: int = 0, changes: Changes | None = None
+) -> CheckpointMetadata:
+    """What is known of a model before it is trained."""
     entry, manifest, tuning = model_entry(model), data.manifest, data.params.end_to_end
     config, options = data.params.open_world(model, entry, changes)
     metadata = CheckpointMetadata(model, seed, options.model_dump(), config.model_dump(), data.spec, manifest.digest)
     if mode != CACHED:
         steps, spec = metadata.schedule | tuning.model_dump(include={"epochs", "batch_size"}), data.spec
         metadata = replace(metadata, schedule=steps, recipe=spec.for_fine_tuning(), end_to_end=tuning.model_dump())
-    return _train(data, replace(metadata, labels=data.describe_labels(entry)), warm_start, resume, group)
+    return replace(metadata, labels=data.describe_labels(entry), states=manifest.states, objects=manifest.objects)
+
+
+def train_experts(data: Dataset, metadata: CheckpointMetadata, source: Source, fold: Manifest) -> StackedModel:
+    """A stacked model on the cache, trained on the fold's train split, with its weights still at their prior."""
+    model = _prepared(data, metadata, source, fold)
+    fit(model, source, fold, TrainingConfig(**metadata.schedule), metadata.seed, quiet=True)
+    return model
+
+
+def _prepared(
+    data: Dataset, metadata: CheckpointMetadata, source: Source, part: Manifest, warm_start: TrainedModel | None = None
+) -> Any:
+    entry, metadata = model_entry(metadata.model), replace(metadata, seen_pairs=part.pairs_of("train").tolist())
+    encoder = data.encoder(metadata.recipe) if metadata.end_to_end else None
+    model = build_model(metadata, encoder, data.labels(entry) if metadata.labels else None, data.prompting())
+    prepare_model(model := model.to(source.device).eval(), data, entry, source, part.indices("train"), warm_start)
+    return model
 
 
 def refit(
@@ -100,26 +126,15 @@ def _train(
     entry, manifest = model_entry(metadata.model), data.manifest
     seen, config = manifest.pairs_of("train").tolist(), TrainingConfig(**metadata.schedule)
     metadata = replace(metadata, states=manifest.states, objects=manifest.objects, seen_pairs=seen)
-    source, encoder = data.source(entry, metadata), data.encoder(metadata.recipe) if metadata.end_to_end else None
-    labels, has_val = data.labels(entry) if metadata.labels else None, len(manifest.indices("val")) > 0
-
-    def prepared(part: Manifest) -> Any:
-        described = replace(metadata, seen_pairs=part.pairs_of("train").tolist())
-        model = build_model(described, encoder, labels, data.prompting()).to(source.device).eval()
-        prepare_model(model, data, entry, source, part.indices("train"), warm_start)
-        return model
-
-    def trained_on(fold: Manifest) -> StackedModel:
-        fit(model := prepared(fold), source, fold, config, metadata.seed, quiet=True)
-        return model
-
-    head = head_of(model := prepared(manifest))
+    source, has_val = data.source(entry, metadata), len(manifest.indices("val")) > 0
+    head = head_of(model := _prepared(data, metadata, source, manifest, warm_start))
     # The folds keep their last epoch, and the weights that they give must suit this model too.
     cross_validates = isinstance(model, StackedModel)
     state = fit(model, source, manifest, config, metadata.seed, resume, group, keep_last=cross_validates)
     metadata = replace(metadata, history=state.history, best_round=state.best_round)
     if isinstance(head, StackedModel) and set(metadata.chosen) != set(head.stacked()):  # a refit brings its weights
-        chosen = stack(model, source, manifest, metadata.seed, trained_on if cross_validates else None)
+        on_fold = partial(train_experts, data, metadata, source) if cross_validates else None
+        chosen = stack(model, source, manifest, metadata.seed, on_fold)
         merit = validate(model, source, manifest).validation_score() if has_val else None
         metadata = replace(metadata, merit=merit, chosen=chosen)
     elif has_val:

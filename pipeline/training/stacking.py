@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 import numpy as np
@@ -40,6 +40,19 @@ class HeldOut:
     is_seen: Tensor
     is_known: Tensor
 
+    @classmethod
+    def of(cls, model: Model, source: Source, manifest: Manifest, rows: np.ndarray) -> "HeldOut":
+        """`manifest` is what the model was trained on."""
+        is_seen, head = PairSpace.of(manifest).is_seen.reshape(len(manifest.states), -1), head_of(model)
+        assert isinstance(head, StackedModel)
+        with torch.no_grad():
+            evidence = torch.cat(list(map(head.evidence, head_inputs(model, source, rows))))
+        tensors = map(torch.from_numpy, (manifest.pairs[rows], is_seen, known_pairs(manifest)))
+        return cls(head, evidence, *(x.to(source.device) for x in tensors))
+
+    def only(self, images: np.ndarray) -> "HeldOut":
+        return replace(self, evidence=self.evidence[images], pairs=self.pairs[images])
+
     @property
     def shows_seen(self) -> Tensor:
         return self.is_seen.flatten()[self.pairs]
@@ -65,10 +78,25 @@ def stack(
                 held_out += _held_out(train(fold), source, fold, rows, generator)
                 bar.update()
             bar.total = bar.n
-    prior = {name: head.get_buffer(name).item() for name in head.stacked()}
-    weights = fit_weights(held_out, prior) if held_out else prior
-    set_choices(head, chosen := {name: float(f"{value:.4g}") for name, value in weights.items()})
+    set_choices(head, chosen := stacked_weights(held_out, prior_weights(head)))
     return chosen
+
+
+def prior_weights(model: StackedModel) -> dict[str, float]:
+    """Of a model that has not been stacked yet."""
+    return {name: model.get_buffer(name).item() for name in model.stacked()}
+
+
+def stacked_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, float]:
+    weights = fit_weights(held_out, prior) if held_out else prior
+    return {name: float(f"{value:.4g}") for name, value in weights.items()}
+
+
+def known_pairs(manifest: Manifest) -> np.ndarray:
+    """The candidates whose state and object both have a training image. (states, objects)."""
+    space = PairSpace.of(manifest)
+    is_seen = space.is_seen.reshape(space.states, -1)
+    return np.outer(is_seen.any(axis=1), is_seen.any(axis=0)) & space.is_candidate.reshape(is_seen.shape)
 
 
 def folds(manifest: Manifest, generator: np.random.Generator) -> Iterator[tuple[Manifest, np.ndarray]]:
@@ -76,12 +104,15 @@ def folds(manifest: Manifest, generator: np.random.Generator) -> Iterator[tuple[
 
     Every state and object stays in training, and every pair that is not held out whole keeps an image. A pair's
     images are held out in runs, since shots of one specimen tend to follow each other and would flatter a good memory.
+    A product's images go with its first.
     """
     rows = np.union1d(manifest.indices("train"), manifest.indices("val"))
     rows = rows[np.argsort(manifest.pairs[rows], kind="stable")]
     pairs, pair_of, sizes = np.unique(manifest.pairs[rows], return_inverse=True, return_counts=True)
     order, places = generator.permutation(len(pairs)), np.arange(len(rows)) - (sizes.cumsum() - sizes)[pair_of]
     runs = (places * PARTS // sizes[pair_of] + generator.integers(PARTS, size=len(pairs))[pair_of]) % PARTS
+    firsts: dict[str | int, int] = {}
+    runs = runs[[firsts.setdefault(manifest.rows[row].group or place, place) for place, row in enumerate(rows)]]
     primitives = [tuple(enumerate(divmod(int(pair), len(manifest.objects)))) for pair in pairs]
     for part in range(PARTS):
         left, is_unseen = Counter(x for both in primitives for x in both), np.zeros(len(pairs), bool)
@@ -90,25 +121,17 @@ def folds(manifest: Manifest, generator: np.random.Generator) -> Iterator[tuple[
                 left.subtract(primitives[pair])
                 is_unseen[pair] = True
         is_held = is_unseen[pair_of] | ((runs == part) & (sizes[pair_of] > 1))
-        if is_held.any():
-            kept = set(rows[~is_held].tolist())
-            relabelled = [row._replace(split="train" * (index in kept)) for index, row in enumerate(manifest.rows)]
-            names = [pair._replace(split="") for pair in manifest.imageless]
-            yield Manifest(relabelled, manifest.folder, names), np.sort(rows[is_held])
+        if is_held.any() and not is_held.all():
+            yield manifest.training_on(np.isin(np.arange(len(manifest.rows)), rows[~is_held])), np.sort(rows[is_held])
 
 
 def _held_out(
     model: Model, source: Source, manifest: Manifest, rows: np.ndarray, generator: np.random.Generator
 ) -> Iterator[HeldOut]:
     """Nothing if no row can count. A primitive without a training image says nothing of the weights."""
-    is_seen, head = PairSpace.of(manifest).is_seen.reshape(len(manifest.states), -1), head_of(model)
-    is_known = np.outer(is_seen.any(axis=1), is_seen.any(axis=0))
-    rows = np.sort(generator.permutation(rows[is_known.flat[manifest.pairs[rows]]])[:MOST_IMAGES])
-    if len(rows) and isinstance(head, StackedModel):
-        tensors = map(torch.from_numpy, (manifest.pairs[rows], is_seen, is_known))
-        with torch.no_grad():
-            evidence = torch.cat(list(map(head.evidence, head_inputs(model, source, rows))))
-        yield HeldOut(head, evidence, *(x.to(source.device) for x in tensors))
+    rows = np.sort(generator.permutation(rows[known_pairs(manifest).flat[manifest.pairs[rows]]])[:MOST_IMAGES])
+    if len(rows):
+        yield HeldOut.of(model, source, manifest, rows)
 
 
 def _centred(terms: Terms) -> Terms:

@@ -49,6 +49,7 @@ def made_once(
     make: Callable[[Path], None],
     part: object = None,
     lock: bool = True,
+    quiet: bool = False,
 ) -> Path:
     """The array file that `make(result)` writes. `part` tells apart several results of one stamp.
 
@@ -58,7 +59,11 @@ def made_once(
     with exclusively(workspace, result.stem) if lock else contextlib.nullcontext():
         with contextlib.suppress(CzslError):
             read_arrays(result, kind)
-            log.info("Nothing that it depends on has changed: reusing the %s.", kind.name)
+            log.log(
+                logging.DEBUG if quiet else logging.INFO,
+                "Nothing that it depends on has changed: reusing the %s.",
+                kind.name,
+            )
             return result
         make(result)
         result.with_suffix(".resume").unlink(missing_ok=True)

@@ -22,6 +22,7 @@ from stages.workspace.stamp_params import GROUPS
 # Code that only a run with a trainable backbone uses, and code that only a model which reads label vectors does.
 END_TO_END_CODE = ("pipeline.encoders", "pipeline.models.end_to_end", "pipeline.training.image_source")
 LABEL_CODE = ("pipeline.labels", "stages.embed")
+REPORT_FILES = ("reporting/published.csv", "review/page.html", "review/page.css", "review/page.js")
 # These choose among slow results or recombine them, so a change to one leaves those results good.
 CHEAP_PARAMS = ("search", "needed", "text needed", "gamma2", "gamma3", "title")
 
@@ -71,7 +72,7 @@ def stamp_of(workspace: Workspace, name: str, run: Run, with_outputs: bool = Tru
     if "text" in keys:
         code |= code_digests([family_of(workspace.backbone(run)).text])
     if name == "report":
-        code["published.csv"] = file_digest(ROOT / "pipeline/reporting/published.csv")
+        code |= {Path(file).name: file_digest(ROOT / "pipeline" / file) for file in REPORT_FILES}
     return Stamp(json.loads(json.dumps(params)), inputs, code, __version__)
 
 

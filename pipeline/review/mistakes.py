@@ -1,0 +1,93 @@
+"""What held-out tags show: weak labels, confusions, wrong labels, and what to label next."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.datasets.manifest import BLANK
+from pipeline.errors import counted
+from pipeline.review.accuracy import Accuracy, Review
+from pipeline.review.held_out import NO_LABEL, HeldOutTags, label_table
+
+# A label is suspect if a model that never saw the photo gives it less than this, and tags otherwise.
+SUSPECT = 0.15
+FEW_PRODUCTS = 10
+WEAK = 0.7
+
+
+class LabelFigures(NamedTuple):
+    """`products` have the label. `accuracy` is over those that were held out, and `taken_for` their usual wrong tag."""
+
+    label: str
+    products: int
+    accuracy: Accuracy | None
+    taken_for: str
+
+
+class Confusion(NamedTuple):
+    column: int
+    label: int
+    tag: int
+    entries: HeldOutTags
+
+
+def label_figures(review: Review, column: int) -> list[LabelFigures]:
+    """The weakest first."""
+    tags, names, figures = review.measured.once_each(), review.names[column], []
+    labels = label_table(review.manifests)[:, column]
+    products = Counter(label for label, _ in set(zip(labels.tolist(), review.clusters.tolist(), strict=True)))
+    for label in (label for label, name in enumerate(names) if name != BLANK):
+        own = tags.only(tags.labels[:, column] == label)
+        accuracy = Accuracy.of(~own.is_wrong[:, column], review.clusters[own.rows]) if len(own.rows) else None
+        wrong = Counter(own.tags[own.is_wrong[:, column], column].tolist()).most_common(1)
+        figures.append(LabelFigures(names[label], products[label], accuracy, names[wrong[0][0]] if wrong else ""))
+    return sorted(figures, key=lambda x: x.accuracy.share if x.accuracy else 2)
+
+
+def confusions(review: Review, count: int) -> list[Confusion]:
+    """The commonest, each with its surest mistakes first."""
+    tags = review.measured.once_each()
+    tags = tags.only(np.argsort(-tags.scores, kind="stable"))
+    places = zip(*np.nonzero(tags.is_wrong), strict=True)
+    counts = Counter((int(x), int(tags.labels[entry, x]), int(tags.tags[entry, x])) for entry, x in places)
+    return [
+        Confusion(column, label, tag, tags.only((tags.labels[:, column] == label) & (tags.tags[:, column] == tag)))
+        for (column, label, tag), _ in counts.most_common(count)
+    ]
+
+
+def suspects(review: Review) -> HeldOutTags:
+    """The labelled products that are probably mislabelled, the likeliest first."""
+    tags, rows = review.tags.once_each(), review.manifests[0].rows
+    doubt = np.where(tags.is_wrong, tags.label_probabilities, 1).min(axis=1)
+    order = [x for x in np.argsort(doubt, kind="stable") if doubt[x] < SUSPECT]
+    return tags.only(np.array([x for x in order if rows[tags.rows[x]].sha256 not in review.checked], int))
+
+
+def what_to_label(review: Review) -> list[str]:
+    """The most pressing first: by how often a label is missed, over the root of the products that it has."""
+    return [sentence for _, sentence in sorted(_needs(review), key=lambda need: -need[0])]
+
+
+def _needs(review: Review) -> Iterator[tuple[float, str]]:
+    table = label_table(review.manifests)
+    for column in review.learnt:
+        other = -1 if column < len(review.names) - 1 else 0
+        pairs = np.unique(table[:, [column, other]][(table[:, [column, other]] != NO_LABEL).all(axis=1)], axis=0)
+        partners = Counter(pairs[:, 0].tolist())
+        only = {review.names[column][x]: review.names[other][y] for x, y in pairs.tolist() if partners[x] == 1}
+        for label, products, accuracy, taken_for in label_figures(review, column):
+            start = f"{review.columns[column]} '{label}' has {counted(products, f'labelled {review.unit}')}"
+            missed = 1 - (accuracy.share * accuracy.cases + 1) / (accuracy.cases + 2) if accuracy else 0.5
+            need = missed / np.sqrt(products + 1)
+            if not products:
+                yield 1.0, f"{start}, and is known by its name alone. Label a few."
+            elif label in only and len(set(pairs[:, 1].tolist())) > 1:
+                yield need + 0.1, f"{start}, all with '{only[label]}'. Label it with another {review.columns[other]}."
+            elif accuracy and accuracy.share < WEAK and taken_for:
+                hint = "Label more of both, or merge them if they mean the same."
+                yield need, f"{start}, and is right on {accuracy.share:.0%}. It is taken for '{taken_for}'. {hint}"
+            elif products < FEW_PRODUCTS:
+                yield need, f"{start}. Label up to about {FEW_PRODUCTS}."

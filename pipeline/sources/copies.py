@@ -1,0 +1,114 @@
+"""Near copies: pictures that would flatter a figure if one were trained on and the other tested."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+from PIL import Image
+
+from pipeline.datasets.manifest import Row
+
+HASH_SIDE = 16
+# A JPEG may be decoded down to this size. The perceptual hash reads no more.
+SIGNATURE_SIDE = 4 * HASH_SIDE
+# Resizing and saving again flips up to 16 of the hash's 256 bits, and moves the colour by 2 of 255.
+MOST_BITS, COPY_COLOUR = 24, 12
+# Up to this many pictures are all compared with each other. More are parted by random projection trees.
+LEAF = 2048
+TREES_PER_LEVEL = 2
+
+# Two pictures' hashes.
+Link = tuple[str, str]
+
+
+def signature(image: Image.Image) -> bytes:
+    """The foreground's colour in three bytes, and the perceptual hash, which is blind to colour.
+
+    A pixel counts as foreground by its squared distance from the median colour of the picture's edge.
+    """
+    import imagehash
+
+    small = image.resize((SIGNATURE_SIDE, SIGNATURE_SIDE), Image.Resampling.BILINEAR, reducing_gap=2)
+    pixels = np.asarray(small, np.float32)
+    edge = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
+    weights = np.square(pixels - edge).sum(2).ravel() + 1
+    colour = (weights @ pixels.reshape(-1, 3) / weights.sum()).round().astype(np.uint8)
+    return colour.tobytes() + np.packbits(imagehash.phash(small, HASH_SIDE).hash).tobytes()
+
+
+def near_copies(signatures: Mapping[str, bytes]) -> list[Link]:
+    """From each picture's signature, by its hash."""
+    pictures = sorted(signatures)
+    table = np.frombuffer(b"".join(map(signatures.__getitem__, pictures)), np.uint8).reshape(len(pictures), -1)
+    vectors = (np.unpackbits(table[:, 3:], axis=1).astype(np.float32) - 0.5) * (2 / HASH_SIDE)
+    least = 1 - (2 * MOST_BITS + 1) / HASH_SIDE**2
+    return [(pictures[x], pictures[y]) for x, y in close_pairs(vectors, least, table[:, :3], COPY_COLOUR)]
+
+
+def close_pairs(vectors: np.ndarray, least: float, marks: np.ndarray, apart: int) -> list[tuple[int, int]]:
+    """Links that join the unit vectors, (n, width), whose cosine is at least `least`, in time n·log²n.
+
+    Two rows are close only if their `marks`, (n, any), differ by at most `apart` in each column.
+    """
+    generator, marks = np.random.default_rng(0), marks.astype(np.int64)
+    levels, first = math.ceil(math.log2(max(1, len(vectors) / LEAF))), np.arange(len(vectors))
+    for _ in range(max(1, TREES_PER_LEVEL * (levels + 1) * bool(levels))):
+        links = [(np.arange(len(vectors)), first)]
+        for rows, leaf in _leaves(np.arange(len(vectors)), vectors, generator):
+            ones, others = np.divmod(np.flatnonzero(leaf @ leaf.T >= least), len(rows))
+            is_close = (ones < others) & (np.abs(marks[rows[ones]] - marks[rows[others]]).max(axis=1) <= apart)
+            if is_close.any():
+                links.append((rows, rows[_first_linked(len(rows), ones[is_close], others[is_close])]))
+        first = _first_linked(len(vectors), *map(np.concatenate, zip(*links, strict=True)))
+    return [(int(first[row]), int(row)) for row in np.flatnonzero(first != np.arange(len(vectors)))]
+
+
+def _leaves(
+    rows: np.ndarray, vectors: np.ndarray, generator: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Halve the rows along the line between two of them, again and again. Close vectors seldom part."""
+    if len(rows) <= LEAF:
+        yield rows, vectors[rows]
+        return
+    line = np.subtract(*vectors[generator.choice(rows, 2, replace=False)])
+    places = np.concatenate([vectors[rows[start : start + 256]] @ line for start in range(0, len(rows), 256)])
+    for half in np.array_split(rows[np.argpartition(places, len(rows) // 2)], 2):
+        yield from _leaves(np.sort(half), vectors, generator)
+
+
+def _first_linked(count: int, ones: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each of `count` items, the first that any chain of the links reaches."""
+    if (ones == others).all():
+        return np.arange(count)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    _, parts = connected_components(coo_array((np.ones(len(ones), bool), (ones, others)), (count, count)), False)
+    return np.unique(parts, return_index=True)[1][parts]
+
+
+def kept_together(rows: Sequence[Row], links: Iterable[Link] = ()) -> list[str]:
+    """A name for each row, which it shares with its product's other photos and with their copies: their least hash."""
+    of_product: dict[str, str] = {}
+    links = [*links, *((of_product.setdefault(row.group, row.sha256), row.sha256) for row in rows if row.group)]
+    pictures = sorted({picture for link in links for picture in link})
+    place = {picture: index for index, picture in enumerate(pictures)}
+    ends = np.array([[place[picture] for picture in link] for link in links], int).reshape(-1, 2)
+    first = _first_linked(len(pictures), *ends.T)
+    return [pictures[first[place[row.sha256]]] if row.sha256 in place else row.sha256 for row in rows]
+
+
+def swallows_pairs(rows: Sequence[Row], links: Iterable[Link]) -> bool:
+    """Whether the links would make one group of nearly every photo of a pair, for a quarter of the photos.
+
+    Then the photos are all alike, as drawings or a fixed camera's are, and keeping them together leaves none to test.
+    """
+
+    def swallowed(names: list[str]) -> int:
+        groups: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        for row, name in zip(rows, names, strict=True):
+            groups[row.state, row.object][name] += 1
+        return sum(x.total() for x in groups.values() if x.total() > 2 and max(x.values()) > 0.8 * x.total())
+
+    return swallowed(kept_together(rows, links)) - swallowed(kept_together(rows)) > len(rows) / 4

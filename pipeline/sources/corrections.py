@@ -1,0 +1,97 @@
+"""Later tables, which correct and add to the first. The review page saves one, and docs/review.md has its format."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.datasets.manifest import BLANK, Row
+from pipeline.errors import CzslError
+from pipeline.settings.data import Columns
+from pipeline.sources.header import ABSENT, Table, column_key, open_table
+from pipeline.sources.listing import Listing, tidy
+from pipeline.sources.locator import Locator
+from pipeline.storage.formats import Format
+
+CORRECTIONS = Format("table of corrections", 1, "Save it again from the review page.")
+# The column that marks the page's table, and holds its format version.
+VERSION_COLUMN = "czsl_corrections"
+STATE_PREFIX = "state:"
+
+
+class Correction(NamedTuple):
+    """`labels` follow the listing's columns, and None leaves one as it is."""
+
+    row: Row
+    labels: list[str | None]
+
+
+def corrections_header(columns: list[str], by_name: bool) -> list[str]:
+    """State columns go by name if a sheet has several. `columns` are those of the page, with the object's last."""
+    states = [STATE_PREFIX + name for name in columns[:-1]] if by_name else ["state"]
+    return ["image", *states, "object", "group", VERSION_COLUMN]
+
+
+def open_corrections(path: Path) -> Table | None:
+    """None for any other table."""
+    try:
+        columns = Columns(image="image", object="object", split=VERSION_COLUMN, state=ABSENT, group="group")
+        return open_table(path, columns, ("image", "object", "split", "group"))
+    except CzslError:
+        return None
+
+
+def state_columns(table: Table) -> dict[str, int]:
+    names = {name.removeprefix(STATE_PREFIX): place for place, name in enumerate(table.header)}
+    return {name: place for name, place in names.items() if table.header[place] in ("state", STATE_PREFIX + name)}
+
+
+def read_corrections(table: Table, columns: list[str]) -> Iterator[Correction]:
+    """For a listing with those `columns`."""
+    states, locate = {column_key(name): x for name, x in state_columns(table).items()}, Locator(table.path.parent)
+    if "state" in table.header and len(columns) == 2:
+        states = {column_key(columns[0]): states["state"]}
+    if not states.keys() & set(map(column_key, columns[:-1])):
+        raise CzslError(
+            f"{table.path} corrects {', '.join(state_columns(table)) or 'no state column'}, and the state columns here "
+            f"are {', '.join(columns[:-1])}. Name the same with --state-column, or head its column "
+            f"'{STATE_PREFIX}{columns[0]}'."
+        )
+    places = [*(states.get(column_key(name)) for name in columns[:-1]), table.positions["object"]]
+    for _, cells, record in table.rows():
+        CORRECTIONS.check_version(table.path, record["split"] or CORRECTIONS.version)  # a row typed in may lack it
+        cells = cells + [""] * len(table.header)
+        labels = [None if place is None else tidy(_as_typed(cells[place])) or BLANK for place in places]
+        if record["image"]:
+            yield Correction(Row(locate(_as_typed(record["image"])), "", "", group=_as_typed(record["group"])), labels)
+
+
+def apply_corrections(listing: Listing, corrections: Iterable[Correction], origin: Path) -> None:
+    """A photo that is listed gets the new labels and keeps its split, and one without any label is taken out."""
+    later = {os.path.realpath(correction.row.image): correction for correction in corrections}
+    names = {Path(path).name for real, correction in later.items() for path in (real, correction.row.image)}
+    rows, listing.rows = [(row, listing.labels_of(row)) for row in listing.rows], []
+    split, met, changed = "train" * any(row.split for row, _ in rows), set[str](), 0
+
+    def add(row: Row, old: list[str], new: list[str | None]) -> bool:
+        labels = [before if after is None else after for before, after in zip(old, new, strict=True)]
+        if set(labels) != {BLANK}:
+            listing.add(row._replace(state=labels[0], object=labels[-1]), labels[1:-1])
+        return labels != old
+
+    for row, old in rows:
+        if row.image.rpartition("/")[2] in names and (real := os.path.realpath(row.image)) in later:
+            changed += add(row._replace(group=row.group or later[real].row.group), old, later[real].labels)
+            listing.checked.add(row.image)
+            met.add(real)
+        else:
+            listing.add(row, old[1:-1])
+    new = [correction for real, correction in later.items() if real not in met]
+    added = sum(add(x.row._replace(split=x.row.split or split), [BLANK] * len(listing.columns), x.labels) for x in new)
+    listing.layout += f"; {origin.name} adds {added:,} photos and changes {changed:,}"
+
+
+def _as_typed(cell: str) -> str:
+    """Without the apostrophe by which the page keeps a spreadsheet from running the cell."""
+    return re.sub(r"^'(?='*[=+\-@])", "", cell)

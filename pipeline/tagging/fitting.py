@@ -1,0 +1,78 @@
+"""Facet from all the labelled photos, measured by cross-validation: `czsl-stage fit`, and `czsl.train` by default."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pipeline.errors import counted
+from pipeline.features.cache import open_cache
+from pipeline.features.shots import SHOT_COLOUR, repeated_shots
+from pipeline.review.accuracy import Review
+from pipeline.sources.copies import kept_together, swallows_pairs
+from pipeline.sources.listing import Listing
+from pipeline.tagging.cross_validation import ColumnResult, cross_validate
+from pipeline.tagging.embeddings import familiarity_of
+from pipeline.tagging.export import Export, Sheet
+from pipeline.training.dataset import Dataset
+from pipeline.training.open_world import refit
+
+
+def fit_facet(listing: Listing, datasets: Sequence[Dataset], seed: int) -> tuple[Export, Review]:
+    """`datasets` are the listing's photos under each state column, all in train."""
+    together, notes = _kept_together(listing, datasets[0])
+    is_test = np.array([row.split == "test" for row in listing.rows])
+    result = cross_validate(datasets, together, seed, is_test)
+    unit, total = (
+        "product" if any(row.group for row in listing.rows) else "photo",
+        counted(len(listing.rows), "labelled photo"),
+    )
+    method = f"Each {unit} was tagged by a model that had seen neither it nor its copies."
+    if result.measured is not result.tags:
+        method = f"They are for your test split of {counted(is_test.sum(), 'photo')}, by a model that had not seen it."
+        trained = {name for name, tested in zip(together, is_test, strict=True) if not tested}
+        if leaks := sum(name in trained for name, tested in zip(together, is_test, strict=True) if tested):
+            notes.append(
+                f"Test photos with their product or a near copy outside the test split: {leaks:,}. They flatter the "
+                "figures. With `--split-column none`, all are measured on folds that keep them together."
+            )
+    elif left_out := len(set(together)) - len({together[row] for row in result.tags.rows}):
+        notes.append(f"Not measured, as no other photo could teach their label or the folds were enough: {left_out:,}.")
+    notes.append(f"The saved model was then trained on all {total}.")
+    checked = frozenset(row.sha256 for row in listing.rows if row.image in listing.checked)
+    manifests = [data.manifest for data in datasets]
+    review = Review(manifests, listing.columns, together, result.measured, result.tags, method, notes, checked, unit)
+    first, *others = (
+        _exported(data, x, data is datasets[0], together) for data, x in zip(datasets, result.columns, strict=True)
+    )
+    export = first.joined_by(others, Sheet(listing.columns, listing.image_column, listing.group_column))
+    return replace(export, summary="\n".join(review.summary())), review
+
+
+def _kept_together(listing: Listing, data: Dataset) -> tuple[list[str], list[str]]:
+    """Each row's group of a product, its copies and its repeated shots, and what to say of them."""
+    rows, notes, copies = listing.rows, [], listing.copies
+    if copies and swallows_pairs(rows, copies):
+        notes.append(
+            f"Near copies that could not be kept together, as they fill whole combinations: {len(copies):,}. "
+            "They flatter the figures. Label other products too."
+        )
+        copies = []
+    colours = np.array([list(listing.colours[row.sha256]) for row in rows])
+    together = kept_together(
+        rows, [*copies, *repeated_shots(open_cache(data.features), rows, colours, SHOT_COLOUR, copies)]
+    )
+    if joined := len(set(kept_together(rows))) - len(set(together)):
+        notes.append(f"Near copies and repeated shots, which were held out with their originals: {joined:,}.")
+    return together, notes
+
+
+def _exported(data: Dataset, result: ColumnResult, is_first: bool, together: Sequence[str]) -> Export:
+    trained = refit(data, replace(result.metadata, best_round=result.metadata.schedule["epochs"]))
+    export = Export.unmeasured(trained, data.encoder(data.spec) if is_first else None)
+    if result.evaluation is not None:
+        export = replace(export, curve=result.evaluation.exact_curve(), metrics={"test": result.evaluation.metrics()})
+    familiarity = familiarity_of(data, together) if is_first else None
+    return replace(
+        export, refitted=True, outcomes=result.outcomes, unseen_share=result.unseen_share, familiarity=familiarity
+    )

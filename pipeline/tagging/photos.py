@@ -1,0 +1,69 @@
+"""Labelled photos and their features in one process: what `download` and `extract` do, without a workspace."""
+
+import functools
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline.datasets.manifest import Manifest
+from pipeline.encoders.loading import feature_spec
+from pipeline.errors import CzslError, some_of
+from pipeline.features.extraction import extract_features, open_store
+from pipeline.labels.vectors import embed_labels
+from pipeline.settings.data import Columns
+from pipeline.settings.params import DatasetParams
+from pipeline.sources.assemble import check_images
+from pipeline.sources.layouts import read_layout
+from pipeline.sources.listing import Finding, Listing
+from pipeline.sources.names import add_names
+from pipeline.storage.digests import value_digest
+from pipeline.training.dataset import Dataset
+
+log = logging.getLogger(__name__)
+
+
+def read_photos(
+    tables: Sequence[Any], columns: Columns, skip_bad: bool, names: Sequence[list[str]], folder: Path, kept: Path
+) -> Listing:
+    """Later `tables` correct the first. `names` are further states and further objects."""
+    first, *later = map(_as_source, tables)
+    listing = read_layout(first, columns, folder / "images", later, one_label=True)
+    memo = kept / "inventory" / f"{value_digest(str(listing.origin))[:24]}.json"
+    remedy = "Mend or remove them, or go on without them: --skip-bad-images."
+    check_images(listing, memo, None if skip_bad else 0, remedy, find_copies=True)
+    add_names(listing, *names)
+    return listing
+
+
+def _as_source(data: Any) -> Any:
+    if isinstance(data, str | os.PathLike):
+        return Path(os.path.normpath(Path(data).expanduser().absolute()))
+    if not hasattr(data, "itertuples"):
+        raise CzslError(
+            f"A {type(data).__name__} cannot be trained on. Give a table's or a folder's path, or a DataFrame."
+        )
+    return data
+
+
+def warn_of(findings: Sequence[Finding]) -> None:
+    for title, items in findings:
+        log.warning("%s (%s): %s", title, f"{len(items):,}", some_of(items, 3))
+
+
+def with_features(
+    manifests: Sequence[Manifest], params: DatasetParams, base: Path, folder: Path, kept: Path, device: str
+) -> list[Dataset]:
+    """For the same photos under each state column. The feature cache is written in `folder`.
+
+    What may save work another time is `kept`.
+    """
+    spec, path = feature_spec(params.extract, base, device), folder / "features.h5"
+    extract_features(manifests[0], spec, open_store(kept, spec), path, base, device)
+
+    def dataset(manifest: Manifest) -> Dataset:
+        labels = manifest.states, manifest.objects, params.embed, base, params.extract, kept / "prompts", device
+        return Dataset(manifest, path, params, functools.cache(lambda: embed_labels(*labels)), base, kept, device)
+
+    return list(map(dataset, manifests))

@@ -1,0 +1,81 @@
+"""The review of a user's dataset, for the report: its best model's test tags, and labels that Facet doubts."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import CzslError, counted
+from pipeline.evaluation.blend import Blend
+from pipeline.review.accuracy import Review
+from pipeline.review.held_out import HeldOutTags, label_table
+from pipeline.sources.audit import Audit
+from pipeline.sources.copies import kept_together
+from pipeline.storage.arrays import Arrays, read_arrays, write_arrays
+from pipeline.storage.code import code_digests
+from pipeline.storage.formats import Format
+from stages.evaluate import best_open_world_run, gamma_of, open_evaluator
+from stages.model_selection import RunFilter
+from stages.table import OPEN_WORLD
+from stages.workspace.layout import Run, Workspace
+from stages.workspace.scratch import made_once
+from stages.workspace.stamps import stamp_of
+
+CROSS_VALIDATED = Format("cross-validation", 1, "It is made again.")
+
+
+def review_of(workspace: Workspace, dataset: str, audit: Audit) -> Review:
+    manifest, run = workspace.manifest(dataset), best_open_world_run(workspace, RunFilter(dataset))
+    measured, notes = _test_tags(workspace, run), []
+    try:
+        arrays = _cross_validated(workspace, dataset)
+        together = arrays.pop("together").astype(str).tolist()
+        tags = HeldOutTags(**arrays)
+    except CzslError as error:
+        together, tags = kept_together(manifest.rows), HeldOutTags.joined([], 2)
+        notes.append(f"No label could be checked: {error}")
+    trained = {together[row] for row in manifest.indices("train")}
+    if leaks := sum(together[row] in trained for row in measured.rows):
+        notes.append(
+            f"Test photos that are nearly the same as a training photo: {leaks:,}. They flatter the figures. "
+            "--group-column keeps a product's photos together, and `czsl-stage fit` repeated shots too."
+        )
+    method = (
+        f"They are for {run.entry.title} ({run.mode}, seed {run.seed}), which `predict` uses, on the test split of "
+        f"{counted(len(measured.rows), 'photo')}."
+    )
+    columns = [audit.columns[0], audit.columns[-1]]
+    return Review([manifest], columns, together, measured, tags, method, notes, frozenset(audit.checked), "photo")
+
+
+def _test_tags(workspace: Workspace, run: Run) -> HeldOutTags:
+    evaluator, blend = open_evaluator(workspace, run)[0], Blend.of(*gamma_of(workspace, run))
+    test, bias = evaluator.evaluation("test", blend), evaluator.evaluation("val", blend).exact_curve().best_bias()
+    rows, (on_val, on_test) = (
+        evaluator.manifest.indices("test"),
+        (evaluator.outcomes(x, blend) for x in ("val", "test")),
+    )
+    scores = on_val.calibration(bias)(on_test.first_tags(bias)[0]) if on_val and on_test else np.zeros(len(rows))
+    tags = np.stack(np.divmod(test.top_pairs.predict(bias), test.space.objects), axis=1)
+    is_new = np.stack([~test.space.is_seen[test.truth]] * 2, axis=1)
+    return HeldOutTags(rows, label_table([evaluator.manifest])[rows], tags, np.ones(tags.shape), is_new, scores)
+
+
+def _cross_validated(workspace: Workspace, dataset: str) -> Arrays:
+    """`HeldOutTags` by field, and each row's group of repeated shots as `together`. It does not depend on γ."""
+
+    def make(result: Path) -> None:
+        from pipeline.features.cache import open_cache
+        from pipeline.features.shots import repeated_shots
+        from pipeline.tagging.cross_validation import cross_validate
+        from stages.inputs import open_dataset
+
+        data = replace(open_dataset(workspace, dataset), text_vectors=None)  # Facet may not be among the models
+        rows, cache = data.manifest.rows, open_cache(data.features, data.manifest)
+        together = kept_together(rows, repeated_shots(cache, rows, data.manifest.pairs[:, None], 0))
+        tags, numbers = cross_validate([data], together, seed=0).tags, np.unique(together, return_inverse=True)[1]
+        write_arrays(result, CROSS_VALIDATED, vars(tags) | {"together": numbers}, {})
+
+    stamp = stamp_of(workspace, "train", Run(dataset, OPEN_WORLD, "facet"))
+    code = code_digests(["pipeline.tagging.cross_validation", "pipeline.features.shots"])
+    return read_arrays(made_once(workspace, CROSS_VALIDATED, stamp, make, code, quiet=True), CROSS_VALIDATED)[0]
