@@ -31,7 +31,7 @@ def fit(source: Source, folder: Path, backbone: str | None = None, cache: Path |
         given=given | {"extract": {"backbone": backbone} if backbone else {}},
     )
     try:
-        export, review = train_export(request, "fit")
+        export, review = train_export(request, "fit", folder)
     except CzslError as error:  # its remedy is worded for a workspace
         raise type(error)(re.sub(r"extract\.backbone( in params\.yaml)?", "--backbone", str(error))) from error
     flags = [*source.flags(), *(f"--{key}={x}" for key, x in (("backbone", backbone), ("cache", cache)) if x)]

@@ -64,7 +64,7 @@ def test_tempering_gives_the_best_its_score_and_keeps_the_order_and_the_sum(seed
     before[:, :5] = 0
     before /= before.sum(axis=1, keepdims=True)
     after, wanted = tempered(before, platt := Platt(slope, offset)), platt(before.max(axis=1))
-    assert after.max(axis=1) == pytest.approx(np.maximum(wanted, 1 / 45), abs=1e-4)
+    assert after.max(axis=1) == pytest.approx(np.maximum(wanted, 0.99 / 45 + 0.01 * before.max(axis=1)), abs=1e-6)
     assert after.sum(axis=1) == pytest.approx(1)
     assert (after[:, :5] == 0).all()
     assert (np.diff(np.take_along_axis(after, before.argsort(axis=1), axis=1)) >= 0).all()

@@ -31,7 +31,7 @@ def labels(tags):
 @pytest.mark.parametrize("model", ["facet", "sad-sp"])
 def test_it_gives_the_workspaces_model_leaves_nothing_behind_and_saves(_finished, train, photos, model, monkeypatch):  # noqa: PT019
     torch.manual_seed(5)
-    tagger, drawn = train(photos, model=model, seed=1), torch.rand(1)
+    tagger, drawn = train(photos, model=model, seed=1, refit=False), torch.rand(1)
     assert drawn == torch.rand(1, generator=torch.Generator().manual_seed(5))
     assert not list(Path().iterdir())
     stated = read_table(_finished / "reports/results.csv").query(
@@ -50,7 +50,7 @@ def test_a_table_folders_and_a_dataframe_give_the_same_tagger(train, photos):
         (folder := Path("folders", state, name)).mkdir(parents=True, exist_ok=True)
         shutil.copy(photos.parent / image, folder)
     frame["image"] = [photos.parent / image for image in frame["image"]]
-    untidy = pd.concat([frame, pd.DataFrame({"image": ["x.png"], "state": [np.nan], "object": ["top"]})])
+    untidy = pd.concat([frame, pd.DataFrame({"image": ["x.png"], "state": [np.nan], "object": [None]})])
     untidy = untidy.rename(columns={"state": "Shade"}).set_index("image")
     image, cache = picture("teal", "box", 7), Path("cache")
     expected = train(str(photos), cache=cache).predict(image, 3)

@@ -114,10 +114,14 @@ def test_facet_drops_the_text_when_the_names_mislead(train, photos):
     assert right(misled.predict(IMAGES), [(turned[state], name) for state, name in PAIRS]) > 0.75
 
 
+def head_of(tagger):
+    return tagger._heads["state"]._model
+
+
 def test_pair_prompts_score_each_pair_by_its_own_prompt(train, tower, photos):
     tagger = train(photos, model="zero-shot", train={"models": {"zero-shot": {"pair_prompts": True}}})
     images, text = library_embeddings(tower, [f"a photo of a {state} {name}." for state, name in sorted(PAIRS)])
-    torch.testing.assert_close(tagger._head.pair_scores(images), 100 * images @ text.T, atol=0.1, rtol=0)
+    torch.testing.assert_close(head_of(tagger).pair_scores(images), 100 * images @ text.T, atol=0.1, rtol=0)
 
 
 @pytest.mark.parametrize(("model", "learnt"), [("coop", 3), ("csp", 12)])
@@ -125,7 +129,7 @@ def test_soft_prompts_start_as_the_plain_prompt_and_train_only_their_own_tokens(
     def trained(data, **steps):
         return train(data, model=model, train={"models": {model: {"validate_every": 10} | steps}})
 
-    head = trained(photos, epochs=1, learning_rate=1e-9)._head
+    head = head_of(trained(photos, epochs=1, learning_rate=1e-9))
     text = library_embeddings(tower, [f"a photo of {state} {name}" for state, name in sorted(PAIRS)])[1]
     is_one_word = [" " not in state for state, _ in sorted(PAIRS)]
     torch.testing.assert_close(head.table.embeddings[is_one_word].float(), text[is_one_word], atol=2e-3, rtol=0)
@@ -134,7 +138,7 @@ def test_soft_prompts_start_as_the_plain_prompt_and_train_only_their_own_tokens(
     tagger = trained(swapped, epochs=40, learning_rate=0.1)
     losses = [record["loss/pairs"] for record in tagger._export.metadata.history]
     assert np.mean(losses[-5:]) < losses[0] * 0.7
-    assert [x.shape for x in tagger._head.parameters()] == [(learnt, 32)]
+    assert [x.shape for x in head_of(tagger).parameters()] == [(learnt, 32)]
 
 
 def test_every_model_runs_on_a_towers_features_and_reads_its_text(workspace, tower, photos):

@@ -33,7 +33,8 @@ PHOTOS = [f"photos/images/{number:03}.png" for number in range(0, 144, 11)]
 def test_released_checkpoints_and_exports_give_the_same_tags(released, command):
     expected, tags = read_table(TAGS[command]), read_table(czsl(*command.split(), "--top-k", 2, *PHOTOS).stdout)
     assert tags.drop(columns="score").equals(expected.drop(columns="score"))
-    np.testing.assert_allclose(tags["score"], expected["score"], atol=1e-3)
+    if "predict --dataset" not in command:  # a workspace calibrates its scores anew, and an export keeps its own
+        np.testing.assert_allclose(tags["score"], expected["score"], atol=1e-3)
 
 
 def test_the_same_photos_and_params_give_the_released_features_and_the_golden_results(released):
@@ -58,6 +59,7 @@ def test_the_same_photos_and_params_give_the_released_features_and_the_golden_re
     both = golden.merge(results, "outer", keys)
     # Facet's method has changed. TMN's long training magnifies each processor's rounding: its episodic rows hold it.
     is_free = both["model"].isin(["facet", "tmn"]) & (both["task"] != "episodic")
+    is_free |= both["metric"].str.fullmatch(r"ECE|(tagged|accuracy)@0\.\d")  # so has the calibration
     facet = both.query("model == 'facet' and task == 'open-world' and metric == 'AUC'")
     assert (facet["value_y"] > facet["value_x"] - 5).all()
     moved = both[~np.isclose(both["value_x"], both["value_y"], atol=0.05) & ~is_free]

@@ -6,6 +6,7 @@ import unicodedata
 import openpyxl
 import pytest
 
+from pipeline.datasets.manifest import BLANK
 from pipeline.errors import CzslError
 from pipeline.settings.data import Columns
 from pipeline.sources import cells, listing
@@ -99,12 +100,13 @@ def test_a_folder_with_one_table_is_read_as_that_table(read, tmp_path):
     assert plain(read_layout(tmp_path, Columns(), tmp_path), tmp_path) == ROWS
 
 
-def test_rows_without_a_label_or_an_image_are_listed(read):
-    found = read(CLEAN + "images/x.jpg,,shirt,train\nimages/y.jpg,red\n,red,shirt,train\n")
-    assert len(found.rows) == len(ROWS)
+def test_a_row_keeps_the_label_that_it_has_and_rows_without_any_or_without_an_image_are_listed(read):
+    found = read(CLEAN + "images/x.jpg,,shirt,train\nimages/y.jpg,red\n,red,shirt,train\nimages/z.jpg, ,,val\n")
+    assert [row[1:3] for row in found.rows[len(ROWS) :]] == [(BLANK, "shirt"), ("red", BLANK)]
     assert [finding.items for finding in found.findings] == [
-        ["line 7: images/x.jpg", "line 8: images/y.jpg"],
+        ["line 10: images/z.jpg"],
         ["line 9"],
+        ["state (1 photo)", "object (1 photo)"],
     ]
 
 

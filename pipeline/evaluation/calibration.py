@@ -61,11 +61,11 @@ class Platt(NamedTuple):
         return logistic(self.slope * np.minimum(odds, -np.log(FLOOR)) + self.offset)
 
     @classmethod
-    def fit(cls, odds: np.ndarray, right: np.ndarray, weights: np.ndarray) -> "Platt":
+    def fit(cls, confidence: np.ndarray, right: np.ndarray, weights: np.ndarray) -> "Platt":
         """Newton's method, with Platt's softened targets, so that a few images cannot make it certain."""
         hits, misses = weights[right].sum(), weights[~right].sum()
         targets = np.where(right, (hits + 1) / (hits + 2), 1 / (misses + 2))
-        inputs, line = np.stack([odds, np.ones(len(right))], axis=1), np.zeros(2)
+        inputs, line = np.stack([log_odds(confidence), np.ones(len(right))], axis=1), np.zeros(2)
         for _ in range(NEWTON_STEPS):
             fitted = logistic(inputs @ line)
             curvature = inputs.T @ (inputs * (weights * fitted * (1 - fitted))[:, None]) + 1e-6 * np.eye(2)
@@ -93,7 +93,7 @@ class Calibration(NamedTuple):
         """Images with the same number in `cases` tend to be right or wrong together, and count once towards trust."""
         sizes = np.bincount(np.unique(cases, return_inverse=True)[1], weights)
         count = sizes.sum() ** 2 / np.square(sizes).sum()  # Kish's effective sample size
-        platt = Platt.fit(softened(log_odds(confidence)), right, weights)
+        platt = Platt.fit(logistic(softened(log_odds(confidence))), right, weights)
         return cls(platt, min(MOST_TRUST, count / (count + EVEN_TRUST)))
 
 
@@ -141,7 +141,7 @@ class Outcomes:
             weights = np.where(self.shows_seen, (1 - unseen_share) / seen_share, unseen_share / (1 - seen_share))
         confidence, right = self.first_tags(bias)
         if self.pairs is None:
-            return Platt.fit(log_odds(confidence), right, weights)
+            return Platt.fit(confidence, right, weights)
         # Other photos will show the same seen pairs, but other unseen ones.
         cases = np.where(self.shows_seen, -1 - np.arange(len(right)), self.pairs)
         return Calibration.fit(confidence, right, weights, cases)

@@ -14,7 +14,16 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 from pipeline.features.spec import LAST_STAGE
 from pipeline.models.base import Batch, Losses, Passes, Problem, StackedModel, Terms
 from pipeline.models.kernel_ridge import KernelRidge, NystromSums
-from pipeline.models.moments import Effects, Moments, PairSums, Standardise, chosen_columns, principal_axes
+from pipeline.models.moments import (
+    Effects,
+    Moments,
+    PairSums,
+    Standardise,
+    chosen_columns,
+    picker,
+    principal_axes,
+    principal_axes_in,
+)
 from pipeline.models.options import FacetOptions
 from pipeline.models.zero_shot import TEXT_SCALE
 
@@ -82,7 +91,7 @@ class View(nn.Module):
 
     def __init__(self, columns: Tensor, classes: int, options: FacetOptions) -> None:
         super().__init__()
-        rank = min(len(columns), options.rank)
+        rank, self._pick = min(len(columns), options.rank), picker(columns)
         self.register_buffer("columns", columns, persistent=False)
         self.register_buffer("whitening", torch.zeros(len(columns), rank))
         hidden = [nn.Linear(rank, options.width), nn.LayerNorm(options.width), nn.GELU(), nn.Dropout(options.dropout)]
@@ -92,16 +101,15 @@ class View(nn.Module):
     def whiten_by(self, covariance: Tensor, basis: Tensor | None) -> None:
         """`covariance` is in the coordinates of `basis`, (width, any), if there is one."""
         if basis is None:
-            covariance = covariance[self.columns][:, self.columns]
+            axes, variances = principal_axes(covariance[self.columns][:, self.columns], self.whitening.shape[1])
         else:
-            covariance = basis[self.columns] @ covariance @ basis[self.columns].T
-        axes, variances = principal_axes(covariance, self.whitening.shape[1])
+            axes, variances = principal_axes_in(basis[self.columns], covariance, self.whitening.shape[1])
         scales = (variances + 0.3).rsqrt()
         self.whitening.copy_(axes * scales / (variances * scales.square()).mean().sqrt().clamp(min=1e-6))
 
     def forward(self, values: Tensor) -> Tensor:
         """What the network and the kernel read. (images, rank)."""
-        return values.index_select(1, self.columns) @ self.whitening
+        return self._pick(values) @ self.whitening
 
 
 class Facet(StackedModel):
@@ -123,7 +131,7 @@ class Facet(StackedModel):
         stages = chosen_columns(problem.array_widths, options.stages, options.poolings)
         columns, classes = torch.cat(list(stages.values())), sum(self._shape)
         self.register_buffer("columns", columns, persistent=False)
-        self.standardise, self.views = Standardise(len(columns)), nn.ModuleDict()
+        self.standardise, self.views, self._pick = Standardise(len(columns)), nn.ModuleDict(), picker(columns)
         places = dict(zip(stages, torch.arange(len(columns)).split([len(x) for x in stages.values()]), strict=True))
         for name, members in VIEWS.items():
             if read := [places[stage] for stage in members if stage in places]:
@@ -168,7 +176,7 @@ class Facet(StackedModel):
         return self._stacked
 
     def prepare(self, passes: Passes) -> None:
-        images, basis = self.standardise.fit(batch.features[:, self.columns] for batch in passes()), None
+        images, basis = self.standardise.fit(self._pick(batch.features) for batch in passes()), None
         if images < SPAN_SHARE * len(self.columns):
             spanning = torch.cat([self._values(batch.features) for batch in passes()])
             basis = torch.linalg.qr(spanning.T.cpu()).Q.to(spanning)
@@ -269,7 +277,7 @@ class Facet(StackedModel):
         return [view for view in self.views.values() if isinstance(view, View)]
 
     def _values(self, features: Tensor) -> Tensor:
-        return self.standardise(features.index_select(1, self.columns))
+        return self.standardise(self._pick(features))
 
     def _conditional_loss(self, logits: Tensor, offsets: Tensor, batch: Batch) -> Tensor:
         """The cross-entropy of the state given the true object, and of the object given the true state."""

@@ -1,6 +1,7 @@
 """What the two Facet models learn from the training set in closed form."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -109,8 +110,29 @@ def principal_axes(covariance: Tensor, rank: int) -> tuple[Tensor, Tensor]:
     return axes.to(covariance), variances.to(covariance)
 
 
+def principal_axes_in(basis: Tensor, covariance: Tensor, rank: int) -> tuple[Tensor, Tensor]:
+    """Those of basis · covariance · basisᵀ. Where the basis spans too few, the rest are random and have no variance."""
+    filler = torch.randn(len(basis), max(0, rank - basis.shape[1]))
+    frame, coordinates = torch.linalg.qr(torch.cat([basis.cpu(), filler], dim=1))
+    coordinates = coordinates[:, : basis.shape[1]]
+    variances, axes = torch.linalg.eigh((coordinates @ covariance.cpu() @ coordinates.T).double())
+    return (frame @ axes.flip(1)[:, :rank].float()).to(covariance), variances.flip(0)[:rank].relu().float().to(
+        covariance
+    )
+
+
 def chosen_columns(array_widths: Sequence[int], stages: Sequence[str], poolings: Sequence[str]) -> dict[str, Tensor]:
     """For each chosen stage, where its chosen poolings lie in a feature of all `ARRAYS`, or of the means alone."""
     columns = dict(zip(ARRAYS, torch.arange(sum(array_widths)).split(list(array_widths)), strict=False))
     prefixes = [x for x in POOLINGS if (x.rstrip("/") or "mean") in poolings and x + STAGES[0] in columns] or [""]
     return {stage: torch.cat([columns[prefix + stage] for prefix in prefixes]) for stage in STAGES if stage in stages}
+
+
+def picker(columns: Tensor) -> Callable[[Tensor], Tensor]:
+    """Takes those columns of (images, width), as slices: they come in a few runs, and gathering is far slower."""
+    runs = columns.tensor_split(((columns.diff() != 1).nonzero()[:, 0] + 1).tolist())
+    return partial(_sliced, slices=[slice(int(run[0]), int(run[-1]) + 1) for run in runs])
+
+
+def _sliced(values: Tensor, slices: list[slice]) -> Tensor:
+    return values[:, slices[0]] if len(slices) == 1 else torch.cat([values[:, part] for part in slices], dim=1)

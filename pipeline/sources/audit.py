@@ -160,7 +160,7 @@ def _gaps(manifest: Manifest, splits: Counts) -> Iterator[Finding]:
     yield Finding("Primitives missing from train, which only a backbone with a text tower can tag", missing)
     listed = [f"{x.state} {x.object} ({x.split})" for x in manifest.imageless if x.split]
     yield Finding("Listed pairs without images", listed)
-    for kind in ("unseen", "seen")[min(len(manifest.states), len(manifest.objects)) == 1 :]:
+    for kind in ("unseen", "seen"):
         lacking = [split for split in ("val", "test") if not splits[split][f"{kind} pairs"]]
         yield Finding(f"Splits with no {kind} pairs, where HM and AUC are undefined", lacking)
     unused = [row.image for row in manifest.rows if not row.split and not row.episodic_split]

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.datasets.manifest import BLANK, ListedPair, Row
-from pipeline.errors import CzslError
+from pipeline.errors import CzslError, counted
 
 MAX_ROWS = 2_000_000
 MAX_PRIMITIVES = 5_000
@@ -115,11 +115,11 @@ def note_odd_labels(listing: Listing) -> None:
     for column, name in enumerate(listing.columns):
         counts = Counter(listing.labels_in(column))
         known = {label.casefold() for label in counts}
-        blank += [f"{name} ({counts[BLANK]:,} photos)"] * (BLANK in counts and len(counts) > 1)
+        blank += [f"{name} ({counted(counts[BLANK], 'photo')})"] * (BLANK in counts and len(counts) > 1)
         for label in sorted(counts):
             parts = [part.strip() for part in re.split(r"[,;/|&+]| and ", label.casefold()) if part.strip()]
             if len(parts) > 1 and known.issuperset(parts):
-                several.append(f"{name} '{label}' ({counts[label]:,} photos)")
+                several.append(f"{name} '{label}' ({counted(counts[label], 'photo')})")
     listing.note("Columns with blank cells, whose photos are used for their other labels", blank)
     listing.note("Cells that list several labels, and are learnt as one new label unless you choose one", several)
 

@@ -63,7 +63,7 @@ def train_tagger(request: Request) -> Tagger:
         raise type(error)(message.replace(ORIGIN, "czsl.train's arguments")) from error
 
 
-def train_export(request: Request, caller: str) -> tuple[Export, Review | None]:
+def train_export(request: Request, caller: str, earlier: Path | None = None) -> tuple[Export, Review | None]:
     """There is a review if Facet was cross-validated. Training seeds torch's generator, so the caller's is put back."""
     columns, params = _checked_settings(request)
     names = [read_names(x, kind) if x else [] for x, kind in zip(request.names, ("state", "object"), strict=True)]
@@ -78,7 +78,7 @@ def train_export(request: Request, caller: str) -> tuple[Export, Review | None]:
         announce(params.extract, base, caller, len(listing.rows), prompts)
         datasets = with_features(manifests, params, base, folder, kept, request.device)
         if cross_validates:
-            return fit_facet(listing, datasets, request.seed)
+            return fit_facet(listing, datasets, request.seed, earlier)
         first, *others = (
             _exported(data, request, refit, kept_together(listing.rows, listing.copies)) for data in datasets
         )
