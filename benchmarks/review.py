@@ -70,7 +70,8 @@ def figures(
         )
         for row in planted:
             states[row] = generator.choice(sorted(set(known["state"]) - {states[row]}))
-        assert (review := fitted(known.assign(state=states))[1]) is not None
+        review = fitted(known.assign(state=states))[1]
+        assert review is not None
         found.append(np.isin(planted, suspects(review).rows[: 2 * len(planted)]).mean())
     yield "planted wrong states found", 100 * float(np.mean(found))
 

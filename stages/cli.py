@@ -229,10 +229,8 @@ def predict(exported: Path | None, allowed: Path | None, paths: list[Path], **ru
         flags = name_flags(tagger.states, tagger.objects) + [f"--backbone={backbone}"] * bool(backbone)
         command = shlex.join(["czsl-stage", "fit", "FILE", "model", *flags])
     elif exported:
-        tagger, command = (
-            open_tagger(exported, run),
-            f"czsl-stage fit YOUR-TABLES FILE {shlex.quote(str(exported))} YOUR-FLAGS",
-        )
+        tagger = open_tagger(exported, run)
+        command = tagger.command or "czsl-stage fit LABELS.csv FILE NEW-MODEL"
     else:
         tagger = open_tagger(workspace := open_workspace(run["dataset"]), run)
         command = command_to_correct(workspace, run["dataset"])

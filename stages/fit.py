@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -38,7 +39,7 @@ def fit(source: Source, folder: Path, backbone: str | None = None, cache: Path |
     assert review is not None
     command = shlex.join(["czsl-stage", "fit", *tables, "FILE", str(folder), *flags])
     page = model_page(review, f"Review of {folder.resolve().name}", command)
-    export.write(folder, {PAGE: page.html(), TABLE: held_out_table(review).encode()})
+    replace(export, command=command).write(folder, {PAGE: page.html(), TABLE: held_out_table(review).encode()})
     doubted = counted(len(suspects(review).rows), review.unit)
     return "\n".join(
         [*review.summary(), f"Open {folder / PAGE} to see its mistakes, and {doubted} that may be mislabelled."]

@@ -72,7 +72,7 @@ def _cross_validated(workspace: Workspace, dataset: str) -> Arrays:
 
         data = replace(open_dataset(workspace, dataset), text_vectors=None)  # Facet may not be among the models
         rows, cache = data.manifest.rows, open_cache(data.features, data.manifest)
-        together = kept_together(rows, repeated_shots(cache, rows, data.manifest.pairs[:, None], 0))
+        together = kept_together(rows, repeated_shots(cache, rows, data.manifest.pairs[:, None], 0)[0])
         tags, numbers = cross_validate([data], together, seed=0).tags, np.unique(together, return_inverse=True)[1]
         write_arrays(result, CROSS_VALIDATED, vars(tags) | {"together": numbers}, {})
 

@@ -47,6 +47,20 @@ def _fresh_process():
 
 
 @pytest.fixture(autouse=True)
+def _own_cache_folder(tmp_path_factory, monkeypatch):
+    """`fit` keeps features in the user's."""
+    folder = tmp_path_factory.mktemp("cache")
+    for module in ("stages.fit", "stages.predict"):
+        monkeypatch.setattr(f"{module}.user_cache_path", lambda _: folder)
+
+
+@pytest.fixture
+def distinct_toys(monkeypatch):
+    """A pair's toy pictures differ by noise alone, and would be taken for shots of one product."""
+    monkeypatch.setattr("pipeline.features.shots.LIKENESSES", (1.1,))
+
+
+@pytest.fixture(autouse=True)
 def _plots_are_not_rendered(request, monkeypatch):
     """Rendering is most of a report's time. It is left to the shared workspace, to DVC's runs and to marked tests."""
     if not request.node.get_closest_marker("renders"):

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from pipeline.evaluation.blend import PAPER_BLEND, PrimitiveScores
 from pipeline.evaluation.calibration import (
+    Calibration,
     Outcomes,
     Platt,
     calibration_error,
@@ -64,7 +65,8 @@ def test_tempering_gives_the_best_its_score_and_keeps_the_order_and_the_sum(seed
     before[:, :5] = 0
     before /= before.sum(axis=1, keepdims=True)
     after, wanted = tempered(before, platt := Platt(slope, offset)), platt(before.max(axis=1))
-    assert after.max(axis=1) == pytest.approx(np.maximum(wanted, 0.99 / 45 + 0.01 * before.max(axis=1)), abs=1e-6)
+    assert after.max(axis=1)[wanted > 0.03] == pytest.approx(wanted[wanted > 0.03], abs=1e-6)
+    assert after.max(axis=1)[wanted <= 0.03] == pytest.approx(1 / 45, abs=0.008)
     assert after.sum(axis=1) == pytest.approx(1)
     assert (after[:, :5] == 0).all()
     assert (np.diff(np.take_along_axis(after, before.argsort(axis=1), axis=1)) >= 0).all()
@@ -84,3 +86,27 @@ def test_error_coverage_and_thresholds_by_hand():
     assert coverage(scores, right)["accuracy"] == pytest.approx([1, 1 / 2, 2 / 3, 1 / 2])
     figures = confidence_metrics(scores, right, Platt())
     assert (figures["tagged@0.5"], figures["accuracy@0.5"]) == pytest.approx((75, 200 / 3))
+
+
+@pytest.mark.parametrize("right", [[True], [False], [True] * 500, [False] * 500, [True, False] * 250])
+@pytest.mark.parametrize("scale", [0.3, 3, 60])
+def test_scores_keep_their_order_to_six_digits_whatever_validation_shows(right, scale):
+    """With `scale` 60 the model is so sure that its own probabilities are all 1."""
+    ones, space = np.ones(len(right)), PairSpace(1, 3, np.arange(3))
+    calibration = Calibration.fit(np.linspace(1, 0.6, len(right)), np.array(right), ones, np.arange(len(right)))
+    logits = np.outer(scale * np.linspace(1, 3, 30), [1, 0, -1])
+    scores = tempered(logit_probabilities(logits, space, 0), calibration)
+    assert (np.diff([float(f"{score:.6g}") for score in scores[:, 0]]) > 0).all()
+    assert (scores[:, 0] > scores[:, 1]).all()
+
+
+def test_calibration_follows_many_pairs_and_is_wary_of_a_few():
+    """The model says 0.9 throughout. It is right on 90% of the seen pairs' images, and never on validation's unseen."""
+    shows_seen, ones = np.arange(1000) < 500, np.ones(1000)
+    parts = np.log(9) * ones, 0 * ones, ones, ones, shows_seen & (np.arange(1000) % 10 > 0), ones < 0, shows_seen
+    scores = [
+        Outcomes(*parts, np.array(False), np.arange(1000) % pairs).calibration(0)(np.array(0.9))
+        for pairs in (1, 2, 250)
+    ]
+    assert scores[0] > scores[1] > 0.68
+    assert scores[2] == pytest.approx(0.45, abs=0.02)

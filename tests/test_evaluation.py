@@ -225,3 +225,14 @@ def test_an_ablation_zeroes_its_terms_and_leaves_the_other_gammas():
     assert blend.without(MODULE_ABLATIONS["SA-SP"]) == Blend(Gamma(0.5, 0.25, 0), Gamma(0.5, 0.25, 0))
     assert blend.without(BRANCH_ABLATIONS["no pf(s|o) & pc(o)"]) == Blend(Gamma(0.5, 0, 0.25), Gamma(0.5, 0.25, 0))
     assert len(set(BRANCH_ABLATIONS.values())) == 8
+
+
+@pytest.mark.parametrize("kind", ["probabilities", "logs", "tied", "tied pairs"])
+def test_scores_that_cannot_mean_what_was_meant_get_a_warning_with_the_cause(kind, caplog):
+    generator = np.random.default_rng(0)
+    states, objects = (generator.dirichlet(np.ones(3), 40) for _ in range(2))
+    change = {"probabilities": np.asarray, "logs": np.log}.get(kind, np.ones_like)
+    scores = {"state_scores": change(states), "object_scores": change(objects)}
+    scores = {"pair_scores": np.zeros((40, 3, 3))} if kind == "tied pairs" else scores
+    api.evaluate(states.argmax(1), objects.argmax(1), [[0, 0], [1, 1], [2, 2]], **scores)
+    assert ("log-probabilities" in caplog.text, "are tied" in caplog.text) == (kind == "logs", "tied" in kind)

@@ -110,6 +110,46 @@ def test_a_row_keeps_the_label_that_it_has_and_rows_without_any_or_without_an_im
     ]
 
 
+def findings(found):
+    return {finding.title.split(",")[0]: finding.items for finding in found.findings}
+
+
+@pytest.mark.parametrize(
+    "cell", ["red, blue", "Red/white", "red|blue", "red;white; blue", "red & blue", "red and white"]
+)
+def test_a_cell_that_lists_several_labels_is_named_and_a_label_with_a_slash_is_not(read, cell):
+    rows = ["red,hat/beanie", "blue,hat", "white,salt and pepper", f'"{cell}",hat']
+    found = read("image,state,object\n" + "".join(f"images/a.jpg,{row}\n" for row in rows))
+    assert findings(found) == {"Cells that list several labels": [f"state '{cell}' (1 photo)"]}
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        *(("image", f'"a.jpg{mark}b.JPG{mark}"') for mark in (";", ", ", "|", " ", "\n", " ; ")),
+        ("Image 1,Image 2,Image 3", "a.jpg,,b.jpg"),
+        ("photo,photo2", "a.jpg,b.jpg"),
+        ("img_1,img_2", "a.jpg;a.jpg,b.jpg"),
+    ],
+)
+def test_a_rows_photos_are_one_product(read, tmp_path, header, cells):
+    found = read(f"state,object,{header}\nred,hat,{cells}\nblue,hat,c.jpg\n")
+    assert [row[:2] for row in plain(found, tmp_path)] == [
+        (f"images/{x}.jpg", y) for x, y in zip("abc", ("red", "red", "blue"), strict=True)
+    ]
+    assert found.rows[0].group == found.rows[1].group != found.rows[2].group
+
+
+@pytest.mark.parametrize("name", ["SKU", "product_id", "Handle", "Parent SKU"])
+def test_a_column_of_products_is_suggested_and_once_named_lends_its_labels_to_its_other_rows(read, name):
+    table = f"{name},image,state,object\np,a.jpg,red,hat\np,b.jpg,,\nq,c.jpg,red,cap\nq,d.jpg,blue,\nq,e.jpg,,\n"
+    assert f"--group-column '{name}'" in findings(read(table))["Columns that seem to name products"][0]
+    found = read(table, group=name)
+    assert [row[1:3] for row in found.rows[1:]] == [("red", "hat"), ("red", "cap"), ("blue", "cap"), (BLANK, "cap")]
+    for other in (found, read(table, group="none"), read(table.partition("p,b")[0] + "q,c.jpg,red,cap")):
+        assert "Columns that seem to name products" not in findings(other)
+
+
 def test_flags_settle_a_doubt(read):
     table = "file,colour,material,Art,set\nimages/a.jpg,red,wool,hat,summer\n"
     with pytest.raises(CzslError, match=r"'colour' or 'material'.*--state-column"):
@@ -127,6 +167,10 @@ def test_flags_settle_a_doubt(read):
         (CLEAN, {"state": "stat"}, r"no column 'stat'.*Did you mean 'state'"),
         (CLEAN, {"split": "fold"}, "no column 'fold'"),
         (CLEAN, {"state": "object", "object": "object"}, "two roles"),
+        ("image,type\n", {"state": "type", "object": "Type"}, "two roles, by --state-column and by --object-column"),
+        (CLEAN, {"state": ["state", "shade"]}, "no column 'shade' for --state-column"),
+        (CLEAN, {"state": "none", "object": "none"}, "nothing to learn"),
+        (CLEAN, {"group": "sku"}, "no column 'sku' for --group-column"),
         ("image,state,state,object\n", {}, "Rename all but one"),
         (CLEAN + "images/a.jpg,red,hat,holdout\n", {}, r"line 7: 'holdout' is no split"),
         (CLEAN + "images/a.jpg,red, dark,hat,train\n", {}, "line 7: 5 cells"),
@@ -136,7 +180,7 @@ def test_flags_settle_a_doubt(read):
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\x81" * 9, {}, "not a text table"),
         (CLEAN + f"images/a.jpg,{'x' * 201},hat,train\n", {}, "limit of 200 characters"),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_a_bad_table_is_named_with_its_cause(read, content, columns, cause):
     with pytest.raises(CzslError, match=rf"labels\.csv.*{cause}"):

@@ -18,7 +18,7 @@ NEWTON_STEPS = 50
 SURE = 4.0
 # With this many independent held-out cases, the fitted curve and the model's own probability count alike.
 EVEN_TRUST = 10.0
-MOST_TRUST = 0.98
+MOST_TRUST, LEAST_SLOPE = 0.98, 0.1
 
 
 class SoftmaxMass(NamedTuple):
@@ -93,7 +93,9 @@ class Calibration(NamedTuple):
         """Images with the same number in `cases` tend to be right or wrong together, and count once towards trust."""
         sizes = np.bincount(np.unique(cases, return_inverse=True)[1], weights)
         count = sizes.sum() ** 2 / np.square(sizes).sum()  # Kish's effective sample size
-        platt = Platt.fit(logistic(softened(log_odds(confidence))), right, weights)
+        slope, offset = Platt.fit(logistic(odds := softened(log_odds(confidence))), right, weights)
+        tilt = max(0.0, LEAST_SLOPE - slope)
+        platt = Platt(slope + tilt, offset - tilt * float(np.average(odds, weights=weights)))
         return cls(platt, min(MOST_TRUST, count / (count + EVEN_TRUST)))
 
 
@@ -166,7 +168,8 @@ def tempered(probabilities: np.ndarray, calibration: Calibration | Platt, kept: 
         return powers * nearest - np.log(total), (weights * gaps).sum(axis=1) / total
 
     odds, powers = odds_at(np.ones(len(images)))[0], np.zeros(len(images))
-    lead = np.maximum(calibration.of_odds(odds) - chance, 0.01 * (logistic(softened(odds)) - chance))
+    # A first tag cannot score below chance, so there it keeps a trace of its lead, by which to rank it.
+    lead = np.maximum(calibration.of_odds(odds) - chance, 0.002 * np.log1p(np.maximum(odds - log_odds(chance), 0)))
     wanted = log_odds(np.minimum(chance + kept * lead, 1))
     for _ in range(NEWTON_STEPS):  # from below, so it never overshoots
         odds, slopes = odds_at(powers)

@@ -21,8 +21,11 @@ WIDTH = 256
 
 def repeated_shots(
     cache: FeatureCache, rows: Sequence[Row], marks: np.ndarray, apart: int, known: Sequence[Link] = ()
-) -> list[Link]:
-    """Links among the cache's `rows`, whose `marks`, (rows, any), must differ by at most `apart`."""
+) -> tuple[list[Link], bool]:
+    """Links among the cache's `rows`, whose `marks`, (rows, any), must differ by at most `apart`.
+
+    It also says whether they are all of them, and not just the closest. `known` are links that are there already.
+    """
 
     def blocks() -> Iterator[torch.Tensor]:
         return map(torch.from_numpy, cache.blocks(cache.spec.arrays))
@@ -34,5 +37,5 @@ def repeated_shots(
     for least in LIKENESSES:
         links = [(rows[x].sha256, rows[y].sha256) for x, y in close_pairs(vectors, least, marks, apart)]
         if not swallows_pairs(rows, [*known, *links]):
-            return links
-    return []
+            return links, least == LIKENESSES[0]
+    return [], False

@@ -87,7 +87,7 @@ class Review:
     def accuracy(self, columns: Sequence[int], new: bool) -> Accuracy | None:
         """How often all those columns are right. None if there is too little to measure."""
         tags = self.measured.only((self.measured.labels[:, columns] != NO_LABEL).all(axis=1))
-        tags = tags.only(tags.is_new[:, columns].any(axis=1) == new)
+        tags = tags.only(tags.is_new[:, columns].any(axis=1) == new).once_each()
         clusters = products = self.clusters[tags.rows]
         if new and len(clusters):  # the photos of one new pair tend to be right or wrong together
             first = tags.is_new.argmax(axis=1)
@@ -137,7 +137,7 @@ class Review:
             )
         elif not has_new and len(self.learnt) > 1:
             remarks.append("Every combination has labelled photos, so none can be new.")
-        known = tags.only(~tags.is_new[:, -1] & (tags.labels[:, self.learnt] != NO_LABEL).all(axis=1))
+        known = tags.only(~tags.is_new[:, -1] & (tags.labels[:, self.learnt] != NO_LABEL).all(axis=1)).once_each()
         if (is_sure := known.scores >= TRUSTED_SCORE).sum() >= LEAST_PRODUCTS:
             right = Accuracy.of(np.asarray(~known.is_wrong[is_sure].any(axis=1)), self.clusters[known.rows[is_sure]])
             among = "Among known combinations, " * (len(self.learnt) > 1)

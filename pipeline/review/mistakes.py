@@ -11,8 +11,8 @@ from pipeline.errors import counted
 from pipeline.review.accuracy import Accuracy, Review
 from pipeline.review.held_out import NO_LABEL, HeldOutTags, label_table
 
-# A label is suspect if a model that never saw the photo gives it less than this, and tags otherwise.
-SUSPECT = 0.15
+# A label is suspect if a model that never saw the photo finds it less likely than chance, and than this.
+SUSPECT = 0.25
 FEW_PRODUCTS = 10
 WEAK = 0.7
 
@@ -58,11 +58,18 @@ def confusions(review: Review, count: int) -> list[Confusion]:
     ]
 
 
+def doubts(review: Review, tags: HeldOutTags) -> np.ndarray:
+    """Each wrongly tagged label's odds, over those of a label drawn at random. (entries, columns)."""
+    odds = tags.label_probabilities / np.maximum(1 - tags.label_probabilities, 1e-9)
+    others = np.maximum([len(names) - 1 for names in review.names], 1 / SUSPECT - 1)
+    return np.where(tags.is_wrong, odds * others, np.inf)
+
+
 def suspects(review: Review) -> HeldOutTags:
     """The labelled products that are probably mislabelled, the likeliest first."""
     tags, rows = review.tags.once_each(), review.manifests[0].rows
-    doubt = np.where(tags.is_wrong, tags.label_probabilities, 1).min(axis=1)
-    order = [x for x in np.argsort(doubt, kind="stable") if doubt[x] < SUSPECT]
+    doubt = doubts(review, tags).min(axis=1)
+    order = [x for x in np.argsort(doubt, kind="stable") if doubt[x] < 1]
     return tags.only(np.array([x for x in order if rows[tags.rows[x]].sha256 not in review.checked], int))
 
 
@@ -79,7 +86,7 @@ def _needs(review: Review) -> Iterator[tuple[float, str]]:
         partners = Counter(pairs[:, 0].tolist())
         only = {review.names[column][x]: review.names[other][y] for x, y in pairs.tolist() if partners[x] == 1}
         for label, products, accuracy, taken_for in label_figures(review, column):
-            start = f"{review.columns[column]} '{label}' has {counted(products, f'labelled {review.unit}')}"
+            start = f"The {review.columns[column]} '{label}' has {counted(products, review.unit)}"
             missed = 1 - (accuracy.share * accuracy.cases + 1) / (accuracy.cases + 2) if accuracy else 0.5
             need = missed / np.sqrt(products + 1)
             if not products:
@@ -87,7 +94,6 @@ def _needs(review: Review) -> Iterator[tuple[float, str]]:
             elif label in only and len(set(pairs[:, 1].tolist())) > 1:
                 yield need + 0.1, f"{start}, all with '{only[label]}'. Label it with another {review.columns[other]}."
             elif accuracy and accuracy.share < WEAK and taken_for:
-                hint = "Label more of both, or merge them if they mean the same."
-                yield need, f"{start}, and is right on {accuracy.share:.0%}. It is taken for '{taken_for}'. {hint}"
+                yield need, f"{start}, and is right on {accuracy.share:.0%}. It is taken for '{taken_for}'."
             elif products < FEW_PRODUCTS:
-                yield need, f"{start}. Label up to about {FEW_PRODUCTS}."
+                yield need, f"{start}. Bring it to about {FEW_PRODUCTS}."

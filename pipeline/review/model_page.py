@@ -11,10 +11,11 @@ from pipeline.errors import counted
 from pipeline.reporting.text import csv_text
 from pipeline.review.accuracy import Accuracy, Review
 from pipeline.review.held_out import NO_LABEL, HeldOutTags, first_rows
-from pipeline.review.mistakes import confusions, label_figures, suspects, what_to_label
+from pipeline.review.mistakes import confusions, doubts, label_figures, suspects, what_to_label
 from pipeline.review.page import Card, Page, Suggestion
 
 MOST_SUSPECTS, CONFUSIONS, CONFUSED_PHOTOS, NEEDS = 1000, 10, 8, 8
+NEEDS_TEXT = "More photos would help these labels most. If two labels mean the same, merge them in your table."
 
 
 def model_page(review: Review, title: str, command: str, by_name: bool = False) -> Page:
@@ -35,19 +36,19 @@ def model_page(review: Review, title: str, command: str, by_name: bool = False) 
         }
         for column, label, tag, entries in confusions(review, CONFUSIONS)
     ]
-    doubts = (
+    advice = (
         f"For {counted(len(doubted.rows), review.unit)}, a model that had not seen the photo found its label unlikely. "
-        "The likeliest mistakes come first. Accept a label that is right, and it will not be listed again."
+        "The likeliest mistakes come first. Keep a label that is right, and it will not be listed again."
     )
     if len(doubted.rows) > MOST_SUSPECTS:
-        doubts += f" The page leaves out all but the first {MOST_SUSPECTS:,}: correct these, and train again for more."
+        advice += f" The page leaves out all but the first {MOST_SUSPECTS:,}: correct these, and train again for more."
     needs = what_to_label(review)[:NEEDS]
     sections: list[dict[str, Any]] = [
         {"kind": "figures", "title": "How often it is right", "text": review.remarks(), "rows": figures},
         {
             "kind": "list",
             "title": "What to label next",
-            "text": [] if needs else ["No label stands out."],
+            "text": [NEEDS_TEXT if needs else "No label stands out."],
             "rows": needs,
         },
         {"kind": "labels", "title": "Each label", "text": ["The weakest come first."], "tables": tables},
@@ -60,7 +61,7 @@ def model_page(review: Review, title: str, command: str, by_name: bool = False) 
         {
             "kind": "cards",
             "title": "Probably mislabelled",
-            "text": [doubts if len(doubted.rows) else "None were found."],
+            "text": [advice if len(doubted.rows) else "None were found."],
             "cards": cards.of(doubted, MOST_SUSPECTS),
         },
     ]
@@ -108,7 +109,7 @@ class _Cards:
         """It offers to replace the least likely label alone, and the model's whole tag if that differs further."""
         review, manifest = self._review, self._review.manifests[0]
         labels, tag = ([_name(review, *x) for x in enumerate(row[0])] for row in (entry.labels, entry.tags))
-        worst = int(np.where(entry.is_wrong[0], entry.label_probabilities[0], 2).argmin())
+        worst = int(doubts(review, entry)[0].argmin())
         mended = [*labels[:worst], tag[worst], *labels[worst + 1 :]]
         suggestions = [Suggestion(mended, None)] * (mended != tag) + [Suggestion(tag, float(entry.scores[0]))]
         rows = [manifest.rows[row] for row in self._photos[self._firsts[entry.rows[0]]]]

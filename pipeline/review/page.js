@@ -27,7 +27,7 @@ const count = (number) => number.toLocaleString("en");
 const scope = [...location.pathname + JSON.stringify(data.header)].reduce((x, c) => (x * 33 + c.charCodeAt(0)) % 2 ** 40, 0);
 const prefix = `czsl ${scope} `;
 const decisions = new Map();
-const history = [];
+const steps = [];
 let isStored = true;
 let isSaved = true;
 
@@ -56,7 +56,7 @@ function remember(key, labels) {
 }
 
 function decide(changes, undoable = true) {
-  if (undoable) history.push(changes.map(([key]) => [key, decisions.get(key) ?? null]));
+  if (undoable) steps.push(changes.map(([key]) => [key, decisions.get(key) ?? null]));
   for (const [key, labels] of changes) {
     remember(key, labels);
     store(key, labels);
@@ -66,7 +66,7 @@ function decide(changes, undoable = true) {
 }
 
 function undo() {
-  const changes = history.pop();
+  const changes = steps.pop();
   if (!changes) return;
   decide(changes, false);
   document.querySelector(`.card[data-key="${changes[0][0]}"]`)?.focus();
@@ -127,7 +127,7 @@ function labelList(key, column) {
   const fill = (whole) => {
     const label = labelsOf(key)[column];
     const labels = whole || choices[column].size <= SHORT_LIST ? [...choices[column]] : [label].filter(Boolean);
-    if (list.options.length !== labels.length + 2 || (label && !whole && list.options[0].value !== labels[0])) {
+    if (list.options.length !== labels.length + 2 || (labels.length && list.options[0].value !== labels[0])) {
       list.replaceChildren(...labels.map((x) => new Option(x, x)), new Option("(no label)", ""), new Option("New label…", ""));
     }
     list.value = label;
@@ -144,6 +144,12 @@ function labelList(key, column) {
     decide([[key, labelsOf(key).with(column, label)]]);
   };
   return list;
+}
+
+// The labels in a row, with those that differ from the card's in bold.
+function differences(offered, labels) {
+  const words = offered.map((label, column) => label && text(label === labels[column] ? "span" : "b", label));
+  return element("span", {}, ...words.filter(Boolean).flatMap((word, place) => [place && " · ", word]));
 }
 
 function cardFor(key) {
@@ -171,15 +177,17 @@ function cardFor(key) {
   };
   card.dataset.key = key;
   card.append(...[
+    unfamiliar && text("span", "unfamiliar", "badge"),
+    verdict,
     box("pictures", ...pictures.map((src) => (src ? element("img", { src, alt: "" }) : text("span", "The photo is missing.")))),
     box("line", element("span", { className: "name", textContent: name, title: photos.join("\n") }),
-      unfamiliar && text("span", "unfamiliar", "badge"), verdict, score !== null && text("b", score.toFixed(2))),
+      score !== null && text("b", score.toFixed(2))),
     note && text("p", note, "note"),
     ...lists.map((list, place) => element("label", { className: "line" }, text("span", data.columns[columns[place]]), list)),
     ...suggestions.map(([offered, chance], number) => button(
-      [text("kbd", number + 1), text("span", offered.filter(Boolean).join(" · ")), chance?.toFixed(2)],
+      [text("kbd", number + 1), differences(offered, labels), chance?.toFixed(2)],
       () => card.take(number), "suggestion")),
-    box("line actions", button("Accept", card.accept, "accept"), leaveOut, clear),
+    box("line actions", button(score === null ? "Keep" : "Accept", card.accept, "accept"), leaveOut, clear),
   ].filter(Boolean));
   card.refresh();
   return card;
@@ -288,7 +296,7 @@ const SECTIONS = {
     "", [column, "Labelled", "Right", "Taken for"],
     rows.map(([label, products, accuracy, other]) => [text("td", label), text("td", count(products)), figure(accuracy), text("td", other)]),
   )))),
-  confusions: ({ rows }) => box("", ...rows.map((row) => {
+  confusions: ({ rows }) => box("confusions", ...rows.map((row) => {
     const pictures = row.cards.map((key) => data.cards[key].pictures[0]).filter(Boolean);
     const strip = box("strip", ...pictures.map((src) => element("img", { src, alt: "" })));
     const details = element("details", {}, element("summary", {}, row.text, strip));

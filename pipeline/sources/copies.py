@@ -25,13 +25,13 @@ Link = tuple[str, str]
 def signature(image: Image.Image) -> bytes:
     """The foreground's colour in three bytes, and the perceptual hash, which is blind to colour.
 
-    A pixel counts as foreground by its squared distance from the median colour of the picture's edge.
+    A pixel counts as foreground by its squared distance from the mean colour of the picture's edge.
     """
     import imagehash
 
     small = image.resize((SIGNATURE_SIDE, SIGNATURE_SIDE), Image.Resampling.BILINEAR, reducing_gap=2)
     pixels = np.asarray(small, np.float32)
-    edge = np.median(np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]), axis=0)
+    edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]).mean(0)
     weights = np.square(pixels - edge).sum(2).ravel() + 1
     colour = (weights @ pixels.reshape(-1, 3) / weights.sum()).round().astype(np.uint8)
     return colour.tobytes() + np.packbits(imagehash.phash(small, HASH_SIDE).hash).tobytes()

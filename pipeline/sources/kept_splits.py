@@ -84,19 +84,20 @@ def with_old_splits(
                 return split
         return "train"
 
+    in_train = {pair for pair, splits in of_pair.items() if "train" in splits}
     for row, name, whole in sorted(zip(rows, together, is_whole, strict=True), key=lambda x: (not x[2], x[0][1:3])):
         if name not in of_group:
             of_group[name] = placed(row, name) if whole else "train"
+            in_train |= {(row.state, row.object)} if of_group[name] == "train" else set()
+    splits = [before or of_group[name] for before, name in zip(old, together, strict=True)]
+    held_out = {(row.state, row.object) for row, x in zip(rows, splits, strict=True) if x != "train"} - in_train
 
-    def split_of(row: Row, before: str | None, name: str, whole: bool) -> str:
-        split = before or of_group[name]
-        if split != "train":
-            return split if whole else ""
-        splits = of_pair.get((row.state, row.object))
-        is_held_out = "train" not in splits if splits else not row.split
-        return "" if not before and whole and is_held_out and trained.issuperset(enumerate(row[1:3])) else split
+    def usable(row: Row, split: str, whole: bool) -> Row:
+        """A product in train must not bring a held-out pair with it, and only whole labels can be tested."""
+        is_unused = whole and (row.state, row.object) in held_out if split == "train" else not whole
+        return row._replace(split="" if is_unused else split)
 
-    return [row._replace(split=x) for row, x in zip(rows, map(split_of, rows, old, together, is_whole), strict=True)]
+    return list(map(usable, rows, splits, is_whole))
 
 
 def _trains(row: Row, old_pairs: dict[tuple[str, str], set[str]]) -> list[tuple[int, str]]:

@@ -31,6 +31,8 @@ MODEL = "facet"
 # No further fold is trained once this many photos have been held out.
 ENOUGH_PHOTOS = 30_000
 SCORES_AT_ONCE = 1 << 20
+# What a pair that no other product has counts for, in judging a label.
+PRIOR_COUNT = 0.3
 Weights = dict[str, float]
 
 
@@ -164,6 +166,7 @@ def _tags(
 ) -> HeldOutTags:
     """As `predict` would tag each product. One whose label no other product has cannot be measured, and is left out."""
     labels, firsts, entries = label_table(manifests), first_rows(manifests), []
+    counts = [np.bincount(x.pairs[np.unique(firsts)], minlength=len(x.states) * len(x.objects)) for x in manifests]
     for fold, weights in parts:
         is_seen = [space.is_seen.reshape(space.states, -1) for space in fold.spaces]
         is_learnt = [*(x.sum(axis=1) > 0 for x in is_seen), is_seen[0].sum(axis=0) > 0]
@@ -177,15 +180,26 @@ def _tags(
                 scores = tempered(logit_probabilities(logits, space, bias_for(shares[column])), calibrations[column])
                 np.add.at(sums := np.zeros((len(rows), space.size)), product_of, scores)
                 means.append(sums / np.bincount(product_of)[:, None])
-            entries.append(_entries(rows, labels[rows], means, fold.spaces))
+            priors = [np.tile(count + PRIOR_COUNT, (len(rows), 1)) for count in counts]
+            for prior, manifest in zip(priors, manifests, strict=True):
+                prior[np.arange(len(rows)), manifest.pairs[rows]] -= 1
+            entries.append(_entries(rows, labels[rows], means, priors, fold.spaces))
     return HeldOutTags.joined(entries, len(manifests) + 1)
 
 
 def _entries(
-    rows: np.ndarray, labels: np.ndarray, probabilities: list[np.ndarray], spaces: list[PairSpace]
+    rows: np.ndarray,
+    labels: np.ndarray,
+    probabilities: list[np.ndarray],
+    priors: list[np.ndarray],
+    spaces: list[PairSpace],
 ) -> HeldOutTags:
+    """A label is judged with `priors`, the other products' counts of each pair: a slip often makes an odd pair."""
     scores, tags = zip(*(ranked[0] for ranked in best_tags(probabilities, spaces, 1)), strict=True)
-    (states, objects), each, has = factors(probabilities, spaces), np.arange(len(rows)), labels != NO_LABEL
+    weighed = [
+        x * prior / (x * prior).sum(axis=1, keepdims=True) for x, prior in zip(probabilities, priors, strict=True)
+    ]
+    (states, objects), each, has = factors(weighed, spaces), np.arange(len(rows)), labels != NO_LABEL
     name, given, is_new = np.where(has[:, -1], labels[:, -1], objects.argmax(axis=1)), [], []
     for column, (table, space) in enumerate(zip(states, spaces, strict=True)):
         given.append(table[each, labels[:, column], name])

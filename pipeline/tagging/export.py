@@ -27,6 +27,7 @@ from pipeline.training.state import as_arrays
 # Format 1 has one state column, no metrics and no familiarity, and holds a checkpoint of format 1.
 EXPORT = Format("exported model", 2, "Copy the folder again, or make it again with `czsl-stage export`.")
 DESCRIPTION, TENSORS = "model.json", "model.safetensors"
+OPTIONAL = ("metrics", "unseen_share", "summary", "command")
 
 
 class Sheet(NamedTuple):
@@ -42,9 +43,9 @@ class Export:
     """`head` and `backbone` are weights. `curve` is the exact open-world curve on validation, at this `gamma`.
 
     `outcomes` are that split's too. Without them the scores are not calibrated. `metrics` are by split, and
-    `summary` gives the accuracy in words. A cross-validated model has a default `unseen_share`. Its logits weigh seen
-    and unseen pairs alike, so its bias follows from a share by Bayes' rule. `others` are the models of further state
-    columns, which read the same backbone and hold none.
+    `summary` gives the accuracy in words. `command` is shown to the user, as the way to train it on corrections.
+    A cross-validated model has a default `unseen_share`. Its logits weigh seen and unseen pairs alike, so its bias
+    follows from a share by Bayes' rule. `others` are the models of further state columns, which hold no backbone.
     """
 
     metadata: CheckpointMetadata
@@ -59,6 +60,7 @@ class Export:
     familiarity: Familiarity | None = None
     sheet: Sheet = field(default_factory=Sheet)
     summary: str = ""
+    command: str = ""
     others: list["Export"] = field(default_factory=list)
 
     @classmethod
@@ -104,7 +106,7 @@ class Export:
         groups = {"head": self.head, "backbone": self.backbone, "curve": vars(self.curve)}
         groups |= {name: vars(part) for name in ("outcomes", "familiarity") if (part := getattr(self, name))}
         groups |= {f"others/{number}": arrays for number, (arrays, _) in enumerate(others)}
-        about = {name: getattr(self, name) for name in ("gamma", "refitted", "metrics", "unseen_share", "summary")}
+        about = {name: getattr(self, name) for name in ("gamma", "refitted", *OPTIONAL)}
         about |= {"card": self.metadata.as_plain(), "sheet": self.sheet._asdict(), "others": [x for _, x in others]}
         return {f"{group}/{name}": x for group in groups for name, x in groups[group].items() if x is not None}, about
 
@@ -125,7 +127,7 @@ class Export:
             familiarity=Familiarity(**stored) if (stored := under(arrays, "familiarity/")) else None,
             sheet=Sheet(**about.get("sheet", {})),
             others=[cls._from_stored(under(arrays, f"others/{number}/"), other) for number, other in others],
-            **{name: about[name] for name in ("metrics", "unseen_share", "summary") if name in about},
+            **{name: about[name] for name in OPTIONAL if name in about},
         )
 
 

@@ -35,7 +35,7 @@ def fit_facet(
     )
     method = f"Each {unit} was tagged by a model that had seen neither it nor its copies."
     if result.measured is not result.tags:
-        method = f"They are for your test split of {counted(is_test.sum(), 'photo')}, by a model that had not seen it."
+        method = f"They are for your test split of {counted(int(is_test.sum()), 'photo')}, by a model that had not seen it."
         trained = {name for name, tested in zip(together, is_test, strict=True) if not tested}
         if leaks := sum(name in trained for name, tested in zip(together, is_test, strict=True) if tested):
             notes.append(
@@ -56,17 +56,16 @@ def fit_facet(
 
 def _kept_together(listing: Listing, data: Dataset) -> tuple[list[str], list[str]]:
     """Each row's group of a product, its copies and its repeated shots, and what to say of them."""
-    rows, notes, copies = listing.rows, [], listing.copies
-    if copies and swallows_pairs(rows, copies):
-        notes.append(
-            f"Near copies that could not be kept together, as they fill whole combinations: {len(copies):,}. "
-            "They flatter the figures. Label other products too."
-        )
-        copies = []
+    rows, notes = listing.rows, []
+    copies = [] if swallows_pairs(rows, listing.copies) else listing.copies
     colours = np.array([list(listing.colours[row.sha256]) for row in rows])
-    together = kept_together(
-        rows, [*copies, *repeated_shots(open_cache(data.features), rows, colours, SHOT_COLOUR, copies)]
-    )
+    shots, is_all = repeated_shots(open_cache(data.features), rows, colours, SHOT_COLOUR, copies)
+    together = kept_together(rows, [*copies, *shots])
+    if copies != listing.copies or not (is_all or listing.group_column):
+        notes.append(
+            "In many combinations the photos are all much alike, and cannot be held out together. If they show one "
+            "product, they flatter the figures: label other products too."
+        )
     if joined := len(set(kept_together(rows))) - len(set(together)):
         notes.append(f"Near copies and repeated shots, which were held out with their originals: {joined:,}.")
     return together, notes

@@ -45,7 +45,8 @@ class Tagger:
     def __init__(self, export: Export, origin: Path, device: str = "auto") -> None:
         spec, self._export = export.metadata.recipe, export
         self._store: FeatureStore | None = None
-        self.metrics, self.summary, self.sheet = export.metrics, export.summary, export.sheet
+        self.metrics, self.summary = export.metrics, export.summary
+        self.sheet, self.command = export.sheet, export.command
         with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
             heads = [Head(part, origin) for part in (export, *export.others)]
             backbone = with_weights(build_encoder(spec), export.backbone, origin)
@@ -123,7 +124,7 @@ class Tagger:
     def scored(
         self, images: Iterable[Path | InMemory], columns: list[Column], unseen_share: float | None, on_error: OnError
     ) -> Iterator[Scored]:
-        """Batches of the readable images. A photo far past the threshold of unfamiliar has scores near chance."""
+        """Batches of the readable images. The less familiar a photo, the nearer its scores are to chance."""
         if unseen_share is not None and not 0 <= unseen_share <= 1:
             raise CzslError(f"The unseen share is {unseen_share}. Give a number from 0 to 1.")
         scorers = [self._heads[column.name].scorer(column.space, unseen_share) for column in columns]
@@ -133,7 +134,7 @@ class Tagger:
             excess = (
                 familiarity.excess(features[:, spec.columns([LAST_STAGE])]) if familiarity else np.zeros(len(names))
             )
-            kept = 1 / np.maximum(excess, 1) ** 2
+            kept = 1 / (1 + np.maximum(excess, 0) ** 2)
             return Scored(names, [scorer(features, kept) for scorer in scorers], excess > 0)
 
         pairs = sum(column.space.size for column in columns)
