@@ -57,7 +57,7 @@ def _own_cache_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def distinct_toys(monkeypatch):
     """A pair's toy pictures differ by noise alone, and would be taken for shots of one product."""
-    monkeypatch.setattr("pipeline.features.shots.LIKENESSES", (1.1,))
+    monkeypatch.setattr("pipeline.features.shots.LIKENESSES", [(1.1, 1.1)])
 
 
 @pytest.fixture(autouse=True)

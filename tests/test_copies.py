@@ -58,12 +58,12 @@ def test_the_search_finds_what_brute_force_does_and_compares_few_pairs(monkeypat
     parts = connected_components((vectors @ vectors.T >= 0.9) & (abs(marks - marks.T) <= 1))[1]
     first = np.unique(parts, return_index=True)[1][parts]
     expected = [(first[row], row) for row in range(2000) if first[row] != row]
-    assert copies.close_pairs(vectors, 0.9, marks, 1) == expected != []
+    assert copies.close_pairs(vectors, lambda x: x >= 0.9, marks, 1) == expected != []
     assert leaf > 2000 or sum(size**2 for size in sizes if size <= leaf) < 2000**2 / 2
 
 
 def manifest(name="toy"):
-    return read_table(Path(f"data/raw/{name}/manifest.csv")).fillna("").set_index("sha256")
+    return read_table(Path(f"data/raw/{name}/manifest.csv")).astype(object).fillna("").set_index("sha256")
 
 
 def test_add_keeps_near_copies_in_one_split_or_counts_the_leak_of_given_splits(workspace, tmp_path):

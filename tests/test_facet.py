@@ -243,3 +243,33 @@ def test_in_training_the_label_prior_knows_nothing_of_the_episodes_own_classes()
     for changed, matters in zip(itertools.count(2), (False, True)):
         effects[0][changed] += 1
         assert torch.equal(head._label_map(labels[:3]), before) != matters
+
+
+@pytest.mark.parametrize("rank", [8, 60])
+def test_solving_in_the_span_of_few_images_gives_the_same_discriminants_and_whitening(monkeypatch, rank):
+    features, few = additive_features(MANIFEST, 60), MANIFEST.training_on(np.arange(len(MANIFEST.rows)) % 17 == 0)
+    monkeypatch.setattr("pipeline.models.facet.principal_axes", exact_axes)
+    models = []
+    for share in (0, 1):
+        monkeypatch.setattr("pipeline.models.facet.SPAN_SHARE", share)
+        models.append(
+            Facet(Problem(6, 6, 60, torch.tensor(few.pairs_of("train")), None, WIDTHS), FacetOptions(rank=rank))
+        )
+        models[-1].prepare(passes_over(CachedSource(features, CPU), few, few.indices("train")))
+    whole, spanned = ([x.weights, x.offsets, *(v.whitening @ v.whitening.T for v in x.views.values())] for x in models)
+    for ours, theirs in zip(spanned, whole, strict=True):
+        torch.testing.assert_close(ours, theirs, atol=2e-3 * theirs.abs().max(), rtol=0)
+
+
+def exact_axes(covariance, rank):
+    variances, axes = torch.linalg.eigh(covariance)
+    return axes.flip(1)[:, :rank], variances.flip(0)[:rank]
+
+
+def test_a_fold_never_parts_a_product():
+    manifest = replace(MANIFEST, rows=[x._replace(group=f"{at // 12} {at % 3}") for at, x in enumerate(MANIFEST.rows)])
+    groups = np.array([row.group for row in manifest.rows])
+    shared = [
+        set(groups[x.indices("train")]) & set(groups[rows]) for x, rows in folds(manifest, np.random.default_rng(0))
+    ]
+    assert shared == [set()] * 8

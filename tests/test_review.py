@@ -24,6 +24,7 @@ from toys import (
     write_table,
 )
 
+from pipeline.datasets.manifest import BLANK
 from pipeline.evaluation.space import PairSpace
 from pipeline.review.accuracy import Accuracy
 from pipeline.tagging.joint import best_tags, label_probabilities
@@ -64,6 +65,20 @@ def test_the_joint_tags_are_those_of_brute_force(seed, columns, top_k):
     assert scores == pytest.approx([joint[tag] / total for tag in tags])
     for column, marginal in enumerate(label_probabilities(flat, spaces)):
         assert marginal[0, 0] == pytest.approx(sum(x for tag, x in joint.items() if tag[column] == 0) / total)
+
+
+@given(st.integers(0, 10**6), st.booleans())
+def test_a_blank_label_is_no_tag_and_gives_its_mass_to_the_other_label(seed, flipped):
+    names, logits = [["a", BLANK, "b"], ["x", "y"]], np.random.default_rng(seed).normal(0, 3, (5, 3, 2))
+    seen = np.array([[1, 0], [0, 1], [1, 0]])  # the blank is seen with y alone
+    turned = (lambda x: np.swapaxes(x, -1, -2)) if flipped else np.asarray
+    space = PairSpace.named(*names[:: -1 if flipped else 1], np.flatnonzero(turned(seen)))
+    assert turned(space.is_candidate.reshape(turned(seen).shape)).tolist() == [[1, 1], [0, 0], [1, 1]]
+    before = np.exp(logits)
+    after = turned(np.exp(space.absorb_blanks(turned(logits).reshape(5, -1))).reshape(turned(logits).shape))[:, ::2]
+    assert after[:, :, 0] == pytest.approx(before[:, ::2, 0])
+    assert after[:, :, 1].sum(axis=1) == pytest.approx(before[:, :, 1].sum(axis=1))
+    assert after[:, 0] / after[:, 1] == pytest.approx(before[:, 0] / before[:, 2])
 
 
 def page_data(path):

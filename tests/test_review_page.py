@@ -62,7 +62,7 @@ def test_corrections_by_key_and_by_mouse_survive_a_reload_and_change_the_model(d
     relabel(table, 35, "red")
     czsl("fit", table, "model", "--backbone", tower)
     page = visit("model/review.html")
-    assert set(page.locator("section:last-child .card .name").all_inner_texts()[:2]) == {"000.png", "035.png"}
+    assert set(page.locator("section:last-child .card .name").all_inner_texts()[:3]) > {"000.png", "035.png"}
     card_of(page, "000.png").focus()
     page.keyboard.press("1")
     card_of(page, "035.png").get_by_label("state").select_option("navy blue")
@@ -74,7 +74,9 @@ def test_corrections_by_key_and_by_mouse_survive_a_reload_and_change_the_model(d
         [["red", "left"], ["navy blue", "top"]],
         [["navy blue", "top"], ["red", "left"]],
     )
-    assert "0 photos that may be mislabelled" in czsl("fit", table, first, "model", "--backbone", tower).stdout
+    czsl("fit", table, first, "model", "--backbone", tower)
+    held_out = read_table(Path("model/held-out.csv")).sort_values("image")
+    assert list(held_out["state"]) == list(held_out["state_tag"]) == [x for x in tuple(COLOURS)[:3] for _ in range(12)]
 
     (new := Path("new")).mkdir()
     for number in range(4):

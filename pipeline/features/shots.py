@@ -1,6 +1,7 @@
 """Repeated shots: crops, mirror images and bursts, which the features find and a perceptual hash does not."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,8 +12,10 @@ from pipeline.features.cache import FeatureCache
 from pipeline.models.moments import Standardise
 from pipeline.sources.copies import Link, close_pairs, swallows_pairs
 
-# The least cosine of standardised features. The later ones serve photos that are all much alike.
-LIKENESSES = (0.8, 0.9, 0.95)
+# Two shots have at least the first cosine, of standardised features. The second is enough if they stand out: if their
+# distance is at most `STANDING_OUT` of that to their `CROWD`-th neighbours. Later rows serve photos that are all alike.
+LIKENESSES = ((0.8, 0.6), (0.8, 0.8), (0.9, 0.9), (0.95, 0.95))
+STANDING_OUT, CROWD = 0.6, 10
 # A change of light moves the foreground's colour by up to this, and another dye by more.
 SHOT_COLOUR = 16
 # Wider features are projected at random, which moves such a cosine by about 0.02.
@@ -34,8 +37,16 @@ def repeated_shots(
     standardise.fit(blocks())
     axes = torch.linalg.qr(torch.randn(width, min(width, WIDTH), generator=torch.Generator().manual_seed(0))).Q
     vectors = np.concatenate([normalize(standardise(block) @ axes).numpy() for block in blocks()])
-    for least in LIKENESSES:
-        links = [(rows[x].sha256, rows[y].sha256) for x, y in close_pairs(vectors, least, marks, apart)]
-        if not swallows_pairs(rows, [*known, *links]):
-            return links, least == LIKENESSES[0]
+    for least, lower in LIKENESSES:
+        pairs = close_pairs(vectors, partial(_are_shots, least=least, lower=lower), marks, apart)
+        if not swallows_pairs(rows, [*known, *(links := [(rows[x].sha256, rows[y].sha256) for x, y in pairs])]):
+            return links, least == LIKENESSES[0][0]
     return [], False
+
+
+def _are_shots(cosines: np.ndarray, least: float, lower: float) -> np.ndarray:
+    if lower == least or len(cosines) <= 2 * CROWD:
+        return cosines >= least
+    crowd = np.partition(cosines, -CROWD - 1, axis=1)[:, -CROWD - 1]
+    needed = (1 - STANDING_OUT * (1 - crowd)).clip(lower, least)
+    return (cosines >= needed) & (cosines >= needed[:, None])

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from PIL import Image
@@ -43,11 +43,16 @@ def near_copies(signatures: Mapping[str, bytes]) -> list[Link]:
     table = np.frombuffer(b"".join(map(signatures.__getitem__, pictures)), np.uint8).reshape(len(pictures), -1)
     vectors = (np.unpackbits(table[:, 3:], axis=1).astype(np.float32) - 0.5) * (2 / HASH_SIDE)
     least = 1 - (2 * MOST_BITS + 1) / HASH_SIDE**2
-    return [(pictures[x], pictures[y]) for x, y in close_pairs(vectors, least, table[:, :3], COPY_COLOUR)]
+    return [
+        (pictures[x], pictures[y])
+        for x, y in close_pairs(vectors, lambda cosines: cosines >= least, table[:, :3], COPY_COLOUR)
+    ]
 
 
-def close_pairs(vectors: np.ndarray, least: float, marks: np.ndarray, apart: int) -> list[tuple[int, int]]:
-    """Links that join the unit vectors, (n, width), whose cosine is at least `least`, in time n·log²n.
+def close_pairs(
+    vectors: np.ndarray, are_close: Callable[[np.ndarray], np.ndarray], marks: np.ndarray, apart: int
+) -> list[tuple[int, int]]:
+    """Links that join the unit vectors, (n, width), that `are_close` by their cosines, in time n·log²n.
 
     Two rows are close only if their `marks`, (n, any), differ by at most `apart` in each column.
     """
@@ -56,7 +61,7 @@ def close_pairs(vectors: np.ndarray, least: float, marks: np.ndarray, apart: int
     for _ in range(max(1, TREES_PER_LEVEL * (levels + 1) * bool(levels))):
         links = [(np.arange(len(vectors)), first)]
         for rows, leaf in _leaves(np.arange(len(vectors)), vectors, generator):
-            ones, others = np.divmod(np.flatnonzero(leaf @ leaf.T >= least), len(rows))
+            ones, others = np.divmod(np.flatnonzero(are_close(leaf @ leaf.T)), len(rows))
             is_close = (ones < others) & (np.abs(marks[rows[ones]] - marks[rows[others]]).max(axis=1) <= apart)
             if is_close.any():
                 links.append((rows, rows[_first_linked(len(rows), ones[is_close], others[is_close])]))

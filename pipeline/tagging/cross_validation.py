@@ -133,9 +133,9 @@ def _usable(folds: list[Fold], column: int, is_used: np.ndarray) -> Iterator[Hel
 
 
 @torch.no_grad()
-def _logits(part: HeldOut, weights: Weights) -> np.ndarray:
+def _logits(part: HeldOut, weights: Weights, space: PairSpace) -> np.ndarray:
     set_choices(part.model, weights)
-    return finite_array(part.model.weigh(part.evidence))
+    return space.absorb_blanks(finite_array(part.model.weigh(part.evidence)))
 
 
 def _pooled(parts: list[tuple[Fold, list[Weights]]], column: int) -> tuple[Evaluation | None, Outcomes | None]:
@@ -145,7 +145,7 @@ def _pooled(parts: list[tuple[Fold, list[Weights]]], column: int) -> tuple[Evalu
         space, places = fold.spaces[column], np.flatnonzero(_is_known(fold.evidence[column]))
         seen.append(space.train_pairs + (offset := number * space.size))
         for block in row_blocks(len(places), space.size, SCORES_AT_ONCE):
-            logits = _logits(part := fold.evidence[column].only(places[block]), weights[column])
+            logits = _logits(part := fold.evidence[column].only(places[block]), weights[column], space)
             bests = vars(dense_top_pairs([logits], space)).values()
             top_pairs.append(TopPairs(*(Best(x.pair + offset * (x.pair != NO_PAIR), x.score) for x in bests)))
             masses.append(logit_mass(logits, space))
@@ -176,7 +176,7 @@ def _tags(
             places = np.flatnonzero(np.isin(firsts[fold.rows], rows := products[block]))
             product_of, means = rows.searchsorted(firsts[fold.rows[places]]), []
             for column, space in enumerate(fold.spaces):
-                logits = _logits(fold.evidence[column].only(places), weights[column])
+                logits = _logits(fold.evidence[column].only(places), weights[column], space)
                 scores = tempered(logit_probabilities(logits, space, bias_for(shares[column])), calibrations[column])
                 np.add.at(sums := np.zeros((len(rows), space.size)), product_of, scores)
                 means.append(sums / np.bincount(product_of)[:, None])

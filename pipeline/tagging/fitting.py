@@ -35,7 +35,9 @@ def fit_facet(
     )
     method = f"Each {unit} was tagged by a model that had seen neither it nor its copies."
     if result.measured is not result.tags:
-        method = f"They are for your test split of {counted(int(is_test.sum()), 'photo')}, by a model that had not seen it."
+        method = (
+            f"They are for your test split of {counted(int(is_test.sum()), 'photo')}, by a model that had not seen it."
+        )
         trained = {name for name, tested in zip(together, is_test, strict=True) if not tested}
         if leaks := sum(name in trained for name, tested in zip(together, is_test, strict=True) if tested):
             notes.append(

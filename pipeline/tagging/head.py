@@ -60,7 +60,7 @@ class Head:
     def _probabilities(self, features: np.ndarray, space: PairSpace, bias: float) -> np.ndarray:
         inputs, blend = torch.from_numpy(features[:, self._columns]), Blend.of(*self._export.gamma)
         if isinstance(self._model, PairModel):
-            return logit_probabilities(finite_array(self._model.pair_scores(inputs)), space, bias)
+            return logit_probabilities(space.absorb_blanks(finite_array(self._model.pair_scores(inputs))), space, bias)
         assert isinstance(self._model, ProductModel)
         state_parts, object_parts = map(joined_scores, self._model.primitives(inputs))
         states, objects = revised_probability(state_parts, blend.state), revised_probability(object_parts, blend.object)

@@ -34,7 +34,7 @@ def score_split(model: Model, source: Source, manifest: Manifest, split: str, wh
     batches: dict[str, list[TopPairs]] = {world: [] for world in spaces}
     softmax_mass = []
     for features in source.inputs(in_batches(rows, batch_size)):
-        scores = finite_array(model.pair_scores(features))
+        scores = spaces[OPEN_WORLD].absorb_blanks(finite_array(model.pair_scores(features)))
         for world, space in spaces.items():
             batches[world].append(dense_top_pairs([scores], space))
         softmax_mass += [logit_mass(scores, spaces[OPEN_WORLD])] if whole else []
