@@ -48,7 +48,10 @@ def figures(
         return calibration_error(tags[f"{label}score"].values, tags[f"{label}right"].values)
 
     tags = tagged(tagger := fitted(known)[0])
-    yield "accuracy", 100 * tags["right"].mean()
+    is_known = new.set_index(["state", "object"]).index.isin(known.set_index(["state", "object"]).index)
+    for option, both in (("", tags), (", with `--unseen-share 0.05`", tagged(tagger, unseen_share=0.05))):
+        yield f"both right, on known pairs{option}", 100 * both["right"][is_known].mean()
+        yield f"both right, on new pairs{option}", 100 * both["right"][~is_known].mean()
     for label, name in (("", "the score"), ("state_", "`state_score`"), ("object_", "`object_score`")):
         yield f"AUROC of {name}", 100 * roc_auc_score(tags[f"{label}right"], tags[f"{label}score"])
         yield f"calibration error of {name}", error(tags, label)

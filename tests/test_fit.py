@@ -154,9 +154,9 @@ def test_later_tables_correct_confirm_add_and_take_out(fit, distinct_toys):
     relabel(table, 0, "green")
     picture("yellow", "left", 1).save("new.png")
     rows = [("photos/images/000.png", "green", "left"), ("photos/images/001.png", "", ""), ("new.png", "pink", "left")]
-    header = ("image", "state", "object", "group", "czsl_corrections")
+    header = ("image", "state", "object", "group", "rechecked", "czsl_corrections")
     first = write_table(
-        Path("photos/corrections-1.csv"), [header, *((Path(x).absolute(), *y, "", 1) for x, *y in rows)]
+        Path("photos/corrections-1.csv"), [header, *((Path(x).absolute(), *y, "", "yes", 1) for x, *y in rows)]
     )
     second = write_table(Path("more.csv"), [("Photo", "Colour", "Type"), ("new.png", "Yellow", "LEFT")])
     assert "corrections-1.csv" in fit(table).stderr
@@ -169,7 +169,7 @@ def test_later_tables_correct_confirm_add_and_take_out(fit, distinct_toys):
         ["Yellow", "green", "navy blue", "red"],
         ["left", "right", "top"],
     )
-    write_table(first, [header, (*rows[0], "", 2)])
+    write_table(first, [header, (*rows[0], "", "no", 2)])
     assert "Upgrade czsl" in error_of("fit", table, first, "other")
 
 

@@ -70,6 +70,7 @@ def test_corrections_by_key_and_by_mouse_survive_a_reload_and_change_the_model(d
     expect(page.locator("#status")).to_have_text("2 checked · 2 changed · not saved")
     expect(card_of(page, "000.png").get_by_label("state")).to_have_value("red")
     first = saved(page)
+    assert list(read_table(first)["rechecked"]) == ["yes", "yes"]
     assert read_table(first)[["state", "object"]].values.tolist() in (
         [["red", "left"], ["navy blue", "top"]],
         [["navy blue", "top"], ["red", "left"]],

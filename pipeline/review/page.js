@@ -101,8 +101,8 @@ function save() {
   if (!decisions.size) return;
   const rows = [data.header];
   for (const [key, labels] of decisions) {
-    const { photos, group } = data.cards[key];
-    rows.push(...photos.map((photo) => [photo, ...labels, group, String(data.version)]));
+    const { photos, group, score } = data.cards[key];
+    rows.push(...photos.map((photo) => [photo, ...labels, group, score === null ? "yes" : "no", String(data.version)]));
   }
   const table = new Blob(["\ufeff", rows.map((row) => row.map(cell).join(",") + "\r\n").join("")], { type: "text/csv" });
   // The names sort by time, so that a later table has the last word.

@@ -29,7 +29,10 @@ class Suggestion(NamedTuple):
 
 @dataclass(frozen=True)
 class Card:
-    """A photo or a product to check. `labels` are what accepting it saves: each state column's, then the object."""
+    """A photo or a product to check. `labels` are what accepting it saves: each state column's, then the object.
+
+    A labelled photo has no `score`.
+    """
 
     photos: list[str]
     group: str

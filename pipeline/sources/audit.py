@@ -25,7 +25,7 @@ Counts = dict[str, dict[str, int]]
 class Audit:
     """`splits` and `episodic_splits` hold each split's counts, and are empty for a task that the dataset sits out.
 
-    `columns` are the label columns' names, and `checked` the hashes of the photos that a later table lists again.
+    `columns` are the label columns' names, and `checked` the hashes of the photos whose labels have had a second look.
     """
 
     layout: str

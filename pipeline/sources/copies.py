@@ -41,7 +41,7 @@ def near_copies(signatures: Mapping[str, bytes]) -> list[Link]:
     """From each picture's signature, by its hash."""
     pictures = sorted(signatures)
     table = np.frombuffer(b"".join(map(signatures.__getitem__, pictures)), np.uint8).reshape(len(pictures), -1)
-    vectors = (np.unpackbits(table[:, 3:], axis=1).astype(np.float32) - 0.5) * (2 / HASH_SIDE)
+    vectors = np.where(np.unpackbits(table[:, 3:], axis=1), *np.array([1, -1], np.float32) / HASH_SIDE)
     least = 1 - (2 * MOST_BITS + 1) / HASH_SIDE**2
     return [
         (pictures[x], pictures[y])

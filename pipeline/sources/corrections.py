@@ -1,5 +1,6 @@
 """Later tables, which correct and add to the first. The review page saves one, and docs/review.md has its format."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from pipeline.datasets.manifest import BLANK, Row
 from pipeline.errors import CzslError
 from pipeline.settings.data import Columns
-from pipeline.sources.header import ABSENT, Table, column_key, open_table
+from pipeline.sources.header import Table, column_key, open_table
 from pipeline.sources.listing import Listing, tidy
 from pipeline.sources.locator import Locator
 from pipeline.storage.formats import Format
@@ -21,30 +22,33 @@ STATE_PREFIX = "state:"
 
 
 class Correction(NamedTuple):
-    """`labels` follow the listing's columns, and None leaves one as it is."""
+    """`labels` follow the listing's columns, and None leaves one as it is.
+
+    It is `rechecked` if the user was told that the label is doubtful, and has looked at it again.
+    """
 
     row: Row
     labels: list[str | None]
+    rechecked: bool = False
 
 
 def corrections_header(columns: list[str], by_name: bool) -> list[str]:
     """State columns go by name if a sheet has several. `columns` are those of the page, with the object's last."""
     states = [STATE_PREFIX + name for name in columns[:-1]] if by_name else ["state"]
-    return ["image", *states, "object", "group", VERSION_COLUMN]
+    return ["image", *states, "object", "group", "rechecked", VERSION_COLUMN]
 
 
 def open_corrections(path: Path) -> Table | None:
     """None for any other table."""
-    try:
-        columns = Columns(image="image", object="object", split=VERSION_COLUMN, state=ABSENT, group="group")
-        return open_table(path, columns, ("image", "object", "split", "group"))
-    except CzslError:
-        return None
+    with contextlib.suppress(CzslError):
+        table = open_table(path, Columns(image="image", object="object", group="group"), ("image", "object", "group"))
+        return table if VERSION_COLUMN in table.header else None
+    return None
 
 
 def state_columns(table: Table) -> dict[str, int]:
-    names = {name.removeprefix(STATE_PREFIX): place for place, name in enumerate(table.header)}
-    return {name: place for name, place in names.items() if table.header[place] in ("state", STATE_PREFIX + name)}
+    named = {name.removeprefix(STATE_PREFIX): x for x, name in enumerate(table.header) if name.startswith(STATE_PREFIX)}
+    return {"state": table.header.index("state")} if "state" in table.header else named
 
 
 def read_corrections(table: Table, columns: list[str]) -> Iterator[Correction]:
@@ -60,11 +64,13 @@ def read_corrections(table: Table, columns: list[str]) -> Iterator[Correction]:
         )
     places = [*(states.get(column_key(name)) for name in columns[:-1]), table.positions["object"]]
     for _, cells, record in table.rows():
-        CORRECTIONS.check_version(table.path, record["split"] or CORRECTIONS.version)  # a row typed in may lack it
         cells = cells + [""] * len(table.header)
-        labels = [None if place is None else tidy(_as_typed(cells[place])) or BLANK for place in places]
+        named = dict(zip(table.header, map(tidy, cells), strict=False))
+        CORRECTIONS.check_version(table.path, named[VERSION_COLUMN] or CORRECTIONS.version)  # a typed row may lack it
+        labels = [None if place is None else _as_typed(tidy(cells[place])) or BLANK for place in places]
         if record["image"]:
-            yield Correction(Row(locate(_as_typed(record["image"])), "", "", group=_as_typed(record["group"])), labels)
+            row = Row(locate(_as_typed(record["image"])), "", "", group=_as_typed(record["group"]))
+            yield Correction(row, labels, named.get("rechecked", "").casefold() == "yes")
 
 
 def apply_corrections(listing: Listing, corrections: Iterable[Correction], origin: Path) -> None:
@@ -83,7 +89,7 @@ def apply_corrections(listing: Listing, corrections: Iterable[Correction], origi
     for row, old in rows:
         if row.image.rpartition("/")[2] in names and (real := os.path.realpath(row.image)) in later:
             changed += add(row._replace(group=row.group or later[real].row.group), old, later[real].labels)
-            listing.checked.add(row.image)
+            listing.checked |= {row.image} if later[real].rechecked else set()
             met.add(real)
         else:
             listing.add(row, old[1:-1])

@@ -36,7 +36,7 @@ class Listing:
     """Each row's `image` is an absolute path, and its hash is not yet known.
 
     `columns` name the state columns and then the object's. A row holds the first state, and `more_states` any others,
-    by image. `checked` are the images whose labels a later table corrected or confirmed. Once the images have been
+    by image. `checked` are the images whose doubtful labels have had a second look. Once the images have been
     read, `copies` links the hashes of near copies, and `colours` has each hash's foreground colour.
     """
 
@@ -127,7 +127,7 @@ def note_odd_labels(listing: Listing) -> None:
 def check_limits(listing: Listing) -> None:
     if not listing.rows:
         skipped = "".join(f" {finding.title}: {len(finding.items):,}." for finding in listing.findings)
-        raise CzslError(f"{listing.origin} holds no labelled image.{skipped} docs/your-photos.md shows the layouts.")
+        raise CzslError(f"{listing.origin} holds no labelled image.{skipped} docs/sheets.md shows the layouts.")
     for column, primitive in enumerate(["state"] * (len(listing.columns) - 1) + ["object"]):
         labels = set(listing.labels_in(column))
         remedy = f"Check that the {primitive}s are labels, not ids or descriptions; --{primitive}-column names them."

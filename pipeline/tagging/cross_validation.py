@@ -28,6 +28,8 @@ from pipeline.training.stacking import MOST_IMAGES, HeldOut, prior_weights, stac
 from pipeline.training.tuning import set_choices
 
 MODEL = "facet"
+# The share of new pairs in a shop that mostly restocks.
+RESTOCKING = 0.05
 # No further fold is trained once this many photos have been held out.
 ENOUGH_PHOTOS = 30_000
 SCORES_AT_ONCE = 1 << 20
@@ -56,11 +58,15 @@ class ColumnResult:
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """`tags` are from the folds. `measured` are the same or, if the data has a test split, that split's."""
+    """`tags` are from the folds. `measured` are the same or, if the data has a test split, that split's.
+
+    `restocking` are those again, as tagged when few photos are expected to show new pairs.
+    """
 
     columns: list[ColumnResult]
     tags: HeldOutTags
     measured: HeldOutTags
+    restocking: HeldOutTags
 
 
 def cross_validate(
@@ -82,7 +88,7 @@ def cross_validate(
         results = [
             ColumnResult(replace(x, options=x.options | {"folds": 0}), y) for x, y in zip(runs, shares, strict=True)
         ]
-        return CrossValidation(results, *[HeldOutTags.joined([], len(runs) + 1)] * 2)
+        return CrossValidation(results, *[HeldOutTags.joined([], len(runs) + 1)] * 3)
     folds, priors = trained[: len(masks)], [prior_weights(part.model) for part in trained[0].evidence]
 
     def weights_from(is_used: np.ndarray) -> list[Weights]:
@@ -99,7 +105,8 @@ def cross_validate(
         evaluation = _pooled(tested, column)[0] if tested else evaluation
         results.append(ColumnResult(replace(run, chosen=chosen), share, evaluation, outcomes))
     tags, measured = (_tags(x, manifests, shares, calibrations) for x in (parts, tested))
-    return CrossValidation(results, tags, measured if tested else tags)
+    restocking = _tags(tested or parts, manifests, [min(x, RESTOCKING) for x in shares], calibrations)
+    return CrossValidation(results, tags, measured if tested else tags, restocking)
 
 
 def _trained_folds(

@@ -14,7 +14,7 @@ from pipeline.review.accuracy import Review
 from pipeline.sources.copies import kept_together, swallows_pairs
 from pipeline.sources.listing import Listing
 from pipeline.storage.arrays import Arrays
-from pipeline.tagging.cross_validation import ColumnResult, cross_validate
+from pipeline.tagging.cross_validation import RESTOCKING, ColumnResult, cross_validate
 from pipeline.tagging.embeddings import familiarity_of
 from pipeline.tagging.export import Export, Sheet
 from pipeline.training.dataset import Dataset
@@ -45,15 +45,26 @@ def fit_facet(
                 "figures. With `--split-column none`, all are measured on folds that keep them together."
             )
     elif left_out := len(set(together)) - len({together[row] for row in result.tags.rows}):
-        notes.append(f"Not measured, as no other photo could teach their label or the folds were enough: {left_out:,}.")
+        notes.append(f"Not measured, for lying in no fold or having a label that no other has: {left_out:,}.")
     notes.append(f"The saved model was then trained on all {total}.")
     checked = frozenset(row.sha256 for row in listing.rows if row.image in listing.checked)
     manifests = [data.manifest for data in datasets]
     review = Review(manifests, listing.columns, together, result.measured, result.tags, method, notes, checked, unit)
+    review.notes[:0] = _restocking_advice(review, replace(review, measured=result.restocking))
     first, *others = map(_exported, datasets, result.columns)
     first = replace(first, backbone=_backbone(datasets[0], earlier), familiarity=familiarity_of(datasets[0], together))
     export = first.joined_by(others, Sheet(listing.columns, listing.image_column, listing.group_column))
     return replace(export, summary="\n".join(review.summary())), review
+
+
+def _restocking_advice(usual: Review, restocking: Review) -> list[str]:
+    before, after = (review.accuracy(review.learnt, new=False) for review in (usual, restocking))
+    if not (before and after and after.share > before.high):
+        return []
+    return [
+        f"If few new photos will show new combinations, give `predict --unseen-share {RESTOCKING}`. The whole tag is "
+        f"then right on {after} of known ones."
+    ]
 
 
 def _kept_together(listing: Listing, data: Dataset) -> tuple[list[str], list[str]]:
