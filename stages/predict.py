@@ -71,8 +71,10 @@ def predict(tagger: Tagger, job: Tagging, command: str) -> None:
     doubtful, failures, unfamiliar = Doubtful(), _Failures(), 0
     if job.review:
         tagger.keep_features(user_cache_path("czsl"))
-    if (job.details or job.review) and not tagger.marks_unfamiliar:
-        log.warning("This model knows too few labelled photos, or is from czsl 0.1, so it marks none as unfamiliar.")
+    if (job.details or (job.review and not tagger.from_names)) and not tagger.marks_unfamiliar:
+        log.warning(
+            "No photo is marked as unfamiliar. That takes a model trained on eight photos or more, by this czsl."
+        )
 
     def note(photos: Sequence[str], group: str, tags: Sequence[DetailedTag]) -> None:
         nonlocal unfamiliar

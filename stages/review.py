@@ -58,7 +58,15 @@ def _test_tags(workspace: Workspace, run: Run) -> HeldOutTags:
     scores = on_val.calibration(bias)(on_test.first_tags(bias)[0]) if on_val and on_test else np.zeros(len(rows))
     tags = np.stack(np.divmod(test.top_pairs.predict(bias), test.space.objects), axis=1)
     is_new = np.stack([~test.space.is_seen[test.truth]] * 2, axis=1)
-    return HeldOutTags(rows, label_table([evaluator.manifest])[rows], tags, np.ones(tags.shape), is_new, scores)
+    return HeldOutTags(
+        rows,
+        label_table([evaluator.manifest])[rows],
+        tags,
+        np.ones(tags.shape),
+        is_new,
+        scores,
+        np.ones(len(rows), bool),
+    )
 
 
 def _cross_validated(workspace: Workspace, dataset: str) -> Arrays:

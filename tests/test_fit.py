@@ -39,7 +39,7 @@ def framed(colour, pattern, frame, seed):
 
 @pytest.mark.parametrize("layout", ["a group column", "a cell", "numbered columns", "copies", "nothing"])
 def test_random_labels_on_products_with_several_shots_measure_chance(fit, backbone, tower, layout):
-    """Each product has its own blotches. Its shots are noisy crops, or resized. With nothing to go by, the features serve."""
+    """Each product has its own blotches. Its shots are noisy crops, or resized. Failing all, features serve."""
     generator, rows = np.random.default_rng(0), []
     for product in range(90):
         look, state = (
@@ -147,6 +147,24 @@ def test_a_second_fit_encodes_nothing_keeps_the_users_files_and_a_rename_changes
     assert sorted(after[same].values.tolist()) == sorted(before[same].values.tolist())
     assert Path("model/notes.txt").read_text() == "mine"
     assert "Name a new or an empty folder" in error_of("fit", table, "photos")
+
+
+def test_a_mistyped_label_is_a_suspect_and_a_later_table_of_one_column_mends_it_alone(fit, distinct_toys):
+    relabel(table := make_photos(Path(), 3, tuple(COLOURS)[:3], PATTERNS[:3]), 0, "rde")
+    assert "a label that no other has: 1." in fit(table).stdout
+    assert "rde" in set(read_table(Path("model/held-out.csv")).dropna(subset="suspect_rank")["state"])
+    fit(table, write_table(Path("later.csv"), [("image", "colour"), ("images/000.png", "red")]))
+    mended = read_table(Path("model/held-out.csv")).sort_values("image").iloc[0]
+    assert (mended["state"], mended["object"]) == ("red", "left")
+
+
+def test_a_products_stock_picture_is_left_out(fit, distinct_toys):
+    frame = read_table(make_photos(Path(), 3, tuple(COLOURS)[:3], PATTERNS[:3]))
+    Image.new("RGB", (32, 32), "white").save("chart.png")
+    frame.assign(image=frame["image"] + ";chart.png").to_csv("labels.csv", index=False)
+    result = fit("labels.csv")
+    assert re.search(r"as a size chart does \(1\): \S+chart.png", result.stderr)
+    assert known_accuracy(result.stdout, "state")[0] > 80
 
 
 def test_later_tables_correct_confirm_add_and_take_out(fit, distinct_toys):

@@ -192,7 +192,8 @@ def test_data_with_no_unseen_pairs_still_gets_a_report_and_tags(workspace, tmp_p
     run_stages("flat")
     assert results(metric="AUC").empty
     assert "accuracy@val-bias **100.0**" in (workspace / "reports/README.md").read_text()
-    assert read_table(czsl("predict", "--dataset", "flat", table.parent / "images/000.png").stdout)["state"][0] == "red"
+    tags = read_table(czsl("predict", "--dataset", "flat", table.parent / "images").stdout)
+    assert (tags["state"][0], tags["score"].nunique()) == ("red", 24)
 
 
 def test_data_too_small_to_split_says_so_in_the_report_and_in_predict(workspace, tmp_path):

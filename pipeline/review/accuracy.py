@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 from pipeline.datasets.manifest import Manifest
 from pipeline.errors import counted
 from pipeline.evaluation.space import PairSpace
-from pipeline.review.held_out import NO_LABEL, HeldOutTags, label_names
+from pipeline.review.held_out import NO_LABEL, HeldOutTags, first_rows, label_names
 
 # With fewer held-out products than this, or fewer new pairs, an interval would span most of the scale.
 LEAST_PRODUCTS, LEAST_PAIRS = 20, 3
@@ -78,6 +78,10 @@ class Review:
     def clusters(self) -> np.ndarray:
         """Each row's product, as a number. (rows,)."""
         return np.unique(self.together, return_inverse=True)[1]
+
+    @cached_property
+    def firsts(self) -> np.ndarray:
+        return first_rows(self.manifests)
 
     @cached_property
     def can_be_new(self) -> bool:

@@ -16,7 +16,8 @@ class HeldOutTags:
 
     `rows` is its first row in the manifest. The others are (entries, columns), with the state columns and then the
     object: its labels, its tags, the probability of each label given its other labels, and whether the model had
-    never seen that column's pair (for the object: some column's). `scores` are the tags' own.
+    never seen that column's pair (for the object: some column's). `scores` are the tags' own. An entry `is_learnt`
+    unless the model had seen no photo of one of its labels.
     """
 
     rows: np.ndarray
@@ -25,11 +26,12 @@ class HeldOutTags:
     label_probabilities: np.ndarray
     is_new: np.ndarray
     scores: np.ndarray
+    is_learnt: np.ndarray
 
     @classmethod
     def joined(cls, parts: Sequence["HeldOutTags"], columns: int) -> "HeldOutTags":
         none = np.zeros((0, columns), int)
-        empty = cls(none[:, 0], none, none, none / 1, none > 0, none[:, 0] / 1)
+        empty = cls(none[:, 0], none, none, none / 1, none > 0, none[:, 0] / 1, none[:, 0] > 0)
         return cls(*map(np.concatenate, zip(*(vars(part).values() for part in (empty, *parts)), strict=True)))
 
     @property

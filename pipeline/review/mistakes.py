@@ -36,8 +36,7 @@ class Confusion(NamedTuple):
 def label_figures(review: Review, column: int) -> list[LabelFigures]:
     """The weakest first."""
     tags, names, figures = review.measured.once_each(), review.names[column], []
-    labels = label_table(review.manifests)[:, column]
-    products = Counter(label for label, _ in set(zip(labels.tolist(), review.clusters.tolist(), strict=True)))
+    products = Counter(label_table(review.manifests)[np.unique(review.firsts), column].tolist())
     for label in (label for label, name in enumerate(names) if name != BLANK):
         own = tags.only(tags.labels[:, column] == label)
         accuracy = Accuracy.of(~own.is_wrong[:, column], review.clusters[own.rows]) if len(own.rows) else None

@@ -10,7 +10,7 @@ from pipeline.datasets.manifest import BLANK
 from pipeline.errors import counted
 from pipeline.reporting.text import csv_text
 from pipeline.review.accuracy import Accuracy, Review
-from pipeline.review.held_out import NO_LABEL, HeldOutTags, first_rows
+from pipeline.review.held_out import NO_LABEL, HeldOutTags
 from pipeline.review.mistakes import confusions, doubts, label_figures, suspects, what_to_label
 from pipeline.review.page import Card, Page, Suggestion
 
@@ -98,9 +98,8 @@ def _figure(accuracy: Accuracy) -> dict[str, Any]:
 class _Cards:
     def __init__(self, review: Review) -> None:
         self._review, self._photos = review, defaultdict[int, list[int]](list)
-        for row, first in enumerate(firsts := first_rows(review.manifests).tolist()):
+        for row, first in enumerate(review.firsts.tolist()):
             self._photos[first].append(row)
-        self._firsts = firsts
 
     def of(self, tags: HeldOutTags, count: int) -> list[Card]:
         return [self._card(tags.only(np.array([entry]))) for entry in range(min(count, len(tags.rows)))]
@@ -112,6 +111,6 @@ class _Cards:
         worst = int(doubts(review, entry)[0].argmin())
         mended = [*labels[:worst], tag[worst], *labels[worst + 1 :]]
         suggestions = [Suggestion(mended, None)] * (mended != tag) + [Suggestion(tag, float(entry.scores[0]))]
-        rows = [manifest.rows[row] for row in self._photos[self._firsts[entry.rows[0]]]]
+        rows = [manifest.rows[row] for row in self._photos[review.firsts[entry.rows[0]]]]
         note = f"Labelled '{labels[worst]}', and looks like '{tag[worst]}'."
         return Card([str(manifest.path_of(row)) for row in rows], rows[0].group, labels, suggestions, note)

@@ -1,6 +1,5 @@
 """Near copies: pictures that would flatter a figure if one were trained on and the other tested."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -15,8 +14,7 @@ SIGNATURE_SIDE = 4 * HASH_SIDE
 # Resizing and saving again flips up to 16 of the hash's 256 bits, and moves the colour by 2 of 255.
 MOST_BITS, COPY_COLOUR = 24, 12
 # Up to this many pictures are all compared with each other. More are parted by random projection trees.
-LEAF = 2048
-TREES_PER_LEVEL = 2
+LEAF, TREES = 2048, 12
 
 # Two pictures' hashes.
 Link = tuple[str, str]
@@ -39,26 +37,24 @@ def signature(image: Image.Image) -> bytes:
 
 def near_copies(signatures: Mapping[str, bytes]) -> list[Link]:
     """From each picture's signature, by its hash."""
-    pictures = sorted(signatures)
-    table = np.frombuffer(b"".join(map(signatures.__getitem__, pictures)), np.uint8).reshape(len(pictures), -1)
+    firsts: dict[bytes, str] = {}
+    same = [(first, x) for x in sorted(signatures) if (first := firsts.setdefault(signatures[x], x)) != x]
+    pictures, table = list(firsts.values()), np.frombuffer(b"".join(firsts), np.uint8).reshape(len(firsts), -1)
     vectors = np.where(np.unpackbits(table[:, 3:], axis=1), *np.array([1, -1], np.float32) / HASH_SIDE)
     least = 1 - (2 * MOST_BITS + 1) / HASH_SIDE**2
-    return [
-        (pictures[x], pictures[y])
-        for x, y in close_pairs(vectors, lambda cosines: cosines >= least, table[:, :3], COPY_COLOUR)
-    ]
+    close = close_pairs(vectors, lambda cosines: cosines >= least, table[:, :3], COPY_COLOUR)
+    return same + [(pictures[x], pictures[y]) for x, y in close]
 
 
 def close_pairs(
     vectors: np.ndarray, are_close: Callable[[np.ndarray], np.ndarray], marks: np.ndarray, apart: int
 ) -> list[tuple[int, int]]:
-    """Links that join the unit vectors, (n, width), that `are_close` by their cosines, in time n·log²n.
+    """Links that join the unit vectors, (n, width), that `are_close` by their cosines, in time n·log n.
 
     Two rows are close only if their `marks`, (n, any), differ by at most `apart` in each column.
     """
-    generator, marks = np.random.default_rng(0), marks.astype(np.int64)
-    levels, first = math.ceil(math.log2(max(1, len(vectors) / LEAF))), np.arange(len(vectors))
-    for _ in range(max(1, TREES_PER_LEVEL * (levels + 1) * bool(levels))):
+    generator, marks, first = np.random.default_rng(0), marks.astype(np.int64), np.arange(len(vectors))
+    for _ in range(TREES if len(vectors) > LEAF else 1):
         links = [(np.arange(len(vectors)), first)]
         for rows, leaf in _leaves(np.arange(len(vectors)), vectors, generator):
             ones, others = np.divmod(np.flatnonzero(are_close(leaf @ leaf.T)), len(rows))

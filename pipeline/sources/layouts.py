@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.datasets.images import is_litter
+from pipeline.datasets.manifest import BLANK
 from pipeline.errors import CzslError, some_of
 from pipeline.settings.data import Columns
 from pipeline.sources.cells import TABLE_SUFFIXES, frame_cells
@@ -72,9 +73,12 @@ def _read(data: Any, columns: Columns, unpack_to: Path, one_label: bool) -> List
 
 
 def _extend(listing: Listing, more: Listing) -> None:
+    """A column that the later table lacks stays as it is."""
     if len(more.columns) != len(listing.columns):
         raise CzslError(f"{more.origin} has other state columns than {listing.origin}. Give tables with the same.")
-    apply_corrections(listing, (Correction(row, [*more.labels_of(row)]) for row in more.rows), more.origin)
+    lacks = [set(more.labels_in(column)) <= {BLANK} for column in range(len(more.columns))]
+    labels = ([None if lack else x for x, lack in zip(more.labels_of(row), lacks, strict=True)] for row in more.rows)
+    apply_corrections(listing, map(Correction, more.rows, labels), more.origin)
     listing.findings += more.findings
 
 

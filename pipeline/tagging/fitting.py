@@ -28,25 +28,24 @@ def fit_facet(
     """`datasets` are the listing's photos under each state column, all in train. `earlier` may hold an export."""
     together, notes = _kept_together(listing, datasets[0])
     is_test = np.array([row.split == "test" for row in listing.rows])
-    result = cross_validate(datasets, together, seed, is_test)
-    unit, total = (
-        "product" if any(row.group for row in listing.rows) else "photo",
-        counted(len(listing.rows), "labelled photo"),
+    result, unit = (
+        cross_validate(datasets, together, seed, is_test),
+        "product" if any(x.group for x in listing.rows) else "photo",
     )
     method = f"Each {unit} was tagged by a model that had seen neither it nor its copies."
-    if result.measured is not result.tags:
+    if result.tested:
         method = (
-            f"They are for your test split of {counted(int(is_test.sum()), 'photo')}, by a model that had not seen it."
+            f"They are for your test split of {counted(int(sum(is_test)), 'photo')}, by a model that had not seen it."
         )
-        trained = {name for name, tested in zip(together, is_test, strict=True) if not tested}
-        if leaks := sum(name in trained for name, tested in zip(together, is_test, strict=True) if tested):
+        names = np.array(together)
+        if leaks := np.isin(names[is_test], names[~is_test]).sum():
             notes.append(
                 f"Test photos with their product or a near copy outside the test split: {leaks:,}. They flatter the "
                 "figures. With `--split-column none`, all are measured on folds that keep them together."
             )
-    elif left_out := len(set(together)) - len({together[row] for row in result.tags.rows}):
+    elif left_out := len(set(together)) - len({together[row] for row in result.measured.rows}):
         notes.append(f"Not measured, for lying in no fold or having a label that no other has: {left_out:,}.")
-    notes.append(f"The saved model was then trained on all {total}.")
+    notes.append(f"The saved model was then trained on all {counted(len(listing.rows), 'labelled photo')}.")
     checked = frozenset(row.sha256 for row in listing.rows if row.image in listing.checked)
     manifests = [data.manifest for data in datasets]
     review = Review(manifests, listing.columns, together, result.measured, result.tags, method, notes, checked, unit)

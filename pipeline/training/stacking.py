@@ -57,6 +57,10 @@ class HeldOut:
     def shows_seen(self) -> Tensor:
         return self.is_seen.flatten()[self.pairs]
 
+    @property
+    def shows_known(self) -> np.ndarray:
+        return self.is_known.flatten()[self.pairs].cpu().numpy()
+
     def count_pairs(self, seen: bool) -> int:
         return len(self.pairs[self.shows_seen == seen].unique())
 
