@@ -38,11 +38,11 @@ def review_of(workspace: Workspace, dataset: str, audit: Audit) -> Review:
     if leaks := sum(together[row] in trained for row in measured.rows):
         notes.append(
             f"Test photos that are nearly the same as a training photo: {leaks:,}. They flatter the figures. "
-            "--group-column keeps a product's photos together, and `czsl-stage fit` repeated shots too."
+            "Name the products with --group-column, or measure with czsl-stage fit, which holds them out together."
         )
     method = (
-        f"They are for {run.entry.title} ({run.mode}, seed {run.seed}), which `predict` uses, on the test split of "
-        f"{counted(len(measured.rows), 'photo')}."
+        f"The figures are for the model that tags, {run.entry.title} ({run.mode}, seed {run.seed}), on the test "
+        f"split of {counted(len(measured.rows), 'photo')}."
     )
     columns = [audit.columns[0], audit.columns[-1]]
     return Review([manifest], columns, together, measured, tags, method, notes, frozenset(audit.checked), "photo")

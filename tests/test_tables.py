@@ -110,6 +110,28 @@ def test_a_row_keeps_the_label_that_it_has_and_rows_without_any_or_without_an_im
     ]
 
 
+SAVED = 'image,state,object,group,rechecked,czsl_corrections\n"images/a.jpg","\'=é",hat,,yes,1\nimages/b.jpg,,,,no,1\n'
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SAVED.encode("utf-8-sig"),
+        SAVED.replace(",", ";").encode("cp1252"),
+        SAVED.replace(",1\n", ",1.0\n").encode(),
+        ("Round 2\n" + SAVED[:51].upper() + SAVED[51:]).encode(),
+        workbook(line.replace('"', "").split(",") for line in SAVED.splitlines()),
+    ],
+    ids=range(5),
+)
+def test_the_review_pages_table_still_corrects_after_a_spreadsheet_has_saved_it(read, tmp_path, content):
+    read(CLEAN)
+    (tmp_path / "saved").write_bytes(content)
+    found = read_layout(tmp_path / "labels.csv", Columns(), tmp_path, [tmp_path / "saved"])
+    assert plain(found, tmp_path) == [("images/a.jpg", "=é", "hat", "train"), *ROWS[2:]]
+    assert found.checked == {str(tmp_path / "images/a.jpg")}
+
+
 def findings(found):
     return {finding.title.split(",")[0]: finding.items for finding in found.findings}
 

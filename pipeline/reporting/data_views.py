@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.datasets.manifest import Manifest
+from pipeline.datasets.manifest import Manifest, blank_in, has_both_labels
 from pipeline.errors import counted
 from pipeline.reporting.table import Table
 from pipeline.reporting.text import markdown, shortened
@@ -45,7 +45,8 @@ def audit_markdown(manifest: Manifest, audit: Audit) -> list[str]:
 
 
 def summary(manifest: Manifest) -> str:
-    states, objects, present = len(manifest.states), len(manifest.objects), len(set(manifest.pairs.tolist()))
+    states, objects = (len(x) - (blank_in(x) is not None) for x in (manifest.states, manifest.objects))
+    present = len(set(manifest.pairs[has_both_labels(manifest.rows)].tolist()))
     grid = f"{counted(states, 'state')} × {counted(objects, 'object')}"
     return f"{counted(len(manifest.rows), 'image')} of {counted(present, 'pair')}, out of {grid}."
 

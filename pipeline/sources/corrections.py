@@ -42,19 +42,20 @@ def open_corrections(path: Path) -> Table | None:
     """None for any other table."""
     with contextlib.suppress(CzslError):
         table = open_table(path, Columns(image="image", object="object", group="group"), ("image", "object", "group"))
-        return table if VERSION_COLUMN in table.header else None
+        return table if column_key(VERSION_COLUMN) in map(column_key, table.header) else None
     return None
 
 
 def state_columns(table: Table) -> dict[str, int]:
-    named = {name.removeprefix(STATE_PREFIX): x for x, name in enumerate(table.header) if name.startswith(STATE_PREFIX)}
-    return {"state": table.header.index("state")} if "state" in table.header else named
+    """Where each is, by its name. A sheet's only state column is "state"."""
+    names = ((re.fullmatch(f"state|{STATE_PREFIX}(.+)", name, re.IGNORECASE), x) for x, name in enumerate(table.header))
+    return {name[1] or "state": place for name, place in names if name}
 
 
 def read_corrections(table: Table, columns: list[str]) -> Iterator[Correction]:
     """For a listing with those `columns`."""
     states, locate = {column_key(name): x for name, x in state_columns(table).items()}, Locator(table.path.parent)
-    if "state" in table.header and len(columns) == 2:
+    if "state" in map(str.casefold, table.header) and len(columns) == 2:
         states = {column_key(columns[0]): states["state"]}
     if not states.keys() & set(map(column_key, columns[:-1])):
         raise CzslError(
@@ -65,8 +66,9 @@ def read_corrections(table: Table, columns: list[str]) -> Iterator[Correction]:
     places = [*(states.get(column_key(name)) for name in columns[:-1]), table.positions["object"]]
     for _, cells, record in table.rows():
         cells = cells + [""] * len(table.header)
-        named = dict(zip(table.header, map(tidy, cells), strict=False))
-        CORRECTIONS.check_version(table.path, named[VERSION_COLUMN] or CORRECTIONS.version)  # a typed row may lack it
+        named = dict(zip(map(column_key, table.header), map(tidy, cells), strict=False))
+        version = named[column_key(VERSION_COLUMN)].removesuffix(".0")
+        CORRECTIONS.check_version(table.path, version or CORRECTIONS.version)  # a row that was typed in may lack it
         labels = [None if place is None else _as_typed(tidy(cells[place])) or BLANK for place in places]
         if record["image"]:
             row = Row(locate(_as_typed(record["image"])), "", "", group=_as_typed(record["group"]))

@@ -91,7 +91,8 @@ def open_table(
                 nearest = (count, width, header)
     header = nearest[2]
     if not header:
-        raise CzslError(f"{path} is empty. Give it a header row with the columns {', '.join(required)}.")
+        names = ", ".join(wanted[role] or role for role in required)
+        raise CzslError(f"{path} is empty. Give it a header row with the columns {names}.")
     missing = [role for role in required if not _candidates(header, role, wanted)]
     raise _missing(path, header, [x for x in missing if x != "image" or not _numbered_images(header, wanted)], wanted)
 

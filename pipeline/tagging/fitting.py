@@ -28,20 +28,17 @@ def fit_facet(
     """`datasets` are the listing's photos under each state column, all in train. `earlier` may hold an export."""
     together, notes = _kept_together(listing, datasets[0])
     is_test = np.array([row.split == "test" for row in listing.rows])
-    result, unit = (
-        cross_validate(datasets, together, seed, is_test),
-        "product" if any(x.group for x in listing.rows) else "photo",
-    )
+    result = cross_validate(datasets, together, seed, is_test)
+    unit = "product" if any(row.group for row in listing.rows) else "photo"
     method = f"Each {unit} was tagged by a model that had seen neither it nor its copies."
     if result.tested:
-        method = (
-            f"They are for your test split of {counted(int(sum(is_test)), 'photo')}, by a model that had not seen it."
-        )
+        photos = counted(int(is_test.sum()), "photo")
+        method = f"The figures are for your test split of {photos}, tagged by a model that had not seen it."
         names = np.array(together)
         if leaks := np.isin(names[is_test], names[~is_test]).sum():
             notes.append(
                 f"Test photos with their product or a near copy outside the test split: {leaks:,}. They flatter the "
-                "figures. With `--split-column none`, all are measured on folds that keep them together."
+                "figures. With --split-column none, all are measured on folds that keep them together."
             )
     elif left_out := len(set(together)) - len({together[row] for row in result.measured.rows}):
         notes.append(f"Not measured, for lying in no fold or having a label that no other has: {left_out:,}.")
@@ -61,7 +58,7 @@ def _restocking_advice(usual: Review, restocking: Review) -> list[str]:
     if not (before and after and after.share > before.high):
         return []
     return [
-        f"If few new photos will show new combinations, give `predict --unseen-share {RESTOCKING}`. The whole tag is "
+        f"If few new photos will show new combinations, give predict --unseen-share {RESTOCKING}. The whole tag is "
         f"then right on {after} of known ones."
     ]
 
