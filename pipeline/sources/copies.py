@@ -40,7 +40,7 @@ def near_copies(signatures: Mapping[str, bytes]) -> list[Link]:
     firsts: dict[bytes, str] = {}
     same = [(first, x) for x in sorted(signatures) if (first := firsts.setdefault(signatures[x], x)) != x]
     pictures, table = list(firsts.values()), np.frombuffer(b"".join(firsts), np.uint8).reshape(len(firsts), -1)
-    vectors = np.where(np.unpackbits(table[:, 3:], axis=1), *np.array([1, -1], np.float32) / HASH_SIDE)
+    vectors = (np.array([-1, 1], np.float32) / HASH_SIDE)[np.unpackbits(table[:, 3:], axis=1)]
     least = 1 - (2 * MOST_BITS + 1) / HASH_SIDE**2
     close = close_pairs(vectors, lambda cosines: cosines >= least, table[:, :3], COPY_COLOUR)
     return same + [(pictures[x], pictures[y]) for x, y in close]
