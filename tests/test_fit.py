@@ -181,7 +181,7 @@ def test_later_tables_correct_confirm_add_and_take_out(fit, distinct_toys):
     result = fit(table, first, second)
     assert "corrections-1.csv" not in result.stderr
     assert "all 27 labelled photos" in result.stdout
-    confirmed = read_table(Path("model/held-out.csv")).sort_values("image").iloc[0]
+    confirmed = read_table(Path("model/held-out.csv")).query("image.str.endswith('000.png')").iloc[0]
     assert (confirmed["state"], confirmed["state_tag"], np.isnan(confirmed["suspect_rank"])) == ("green", "red", True)
     assert (api.load("model").states, api.load("model").objects) == (
         ["Yellow", "green", "navy blue", "red"],
