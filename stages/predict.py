@@ -119,7 +119,7 @@ def _print_sheet(tagger: Tagger, job: Tagging, depth: int, note: Note, on_error:
             tags[place] = ranked[: job.top_k]
             note(used, sheet.products[place].name, ranked)
             bar.update()
-    rows = sheet.rows_with(tags, TagColumns(list(tagger.state_columns), job.details), job.top_k)
+    rows = sheet.rows_with(tags, TagColumns(list(tagger.state_columns), job.details))
     csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
     return len(tags)
 

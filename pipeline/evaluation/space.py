@@ -37,6 +37,11 @@ class PairSpace:
         candidates = np.union1d(seen, manifest.pairs_of(split)) if world == CLOSED_WORLD else None
         return replace(cls.named(manifest.states, manifest.objects, seen), candidates=candidates)
 
+    @classmethod
+    def of_all(cls, manifest: Manifest) -> "PairSpace":
+        """The open world of a model that trains on every row, whatever its split."""
+        return cls.named(manifest.states, manifest.objects, np.unique(manifest.pairs))
+
     @property
     def size(self) -> int:
         return self.states * self.objects

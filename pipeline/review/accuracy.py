@@ -85,7 +85,7 @@ class Review:
 
     @cached_property
     def can_be_new(self) -> bool:
-        spaces = (PairSpace.named(x.states, x.objects, np.unique(x.pairs)) for x in self.manifests)
+        spaces = map(PairSpace.of_all, self.manifests)
         return bool(self.measured.is_new.any()) or (len(self.learnt) > 1 and any(len(x.unseen) for x in spaces))
 
     def accuracy(self, columns: Sequence[int], new: bool) -> Accuracy | None:

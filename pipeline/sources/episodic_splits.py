@@ -9,6 +9,7 @@ from pipeline.datasets.manifest import SPLITS, Row
 from pipeline.episodes.sampler import LEAST_OTHER_PAIRS, REMEDY, NoEpisodesError, why_no_episodes
 from pipeline.errors import counted
 from pipeline.settings.episodic import EpisodeSettings
+from pipeline.sources.splits import Pair
 
 # Keeping the most pairs would put all of them in train, so the search maximises Σ weight · log(pairs kept).
 WEIGHTS = np.array([0.6, 0.15, 0.25])
@@ -19,11 +20,8 @@ LEAST_MOVES = 1500
 
 def draw_episodic_split(rows: Sequence[Row], settings: EpisodeSettings, seed: int) -> list[Row]:
     """The rows with their `episodic_split`, or `NoEpisodesError` with the reason."""
-    sizes = Counter((state, name) for state, name, _ in {(row.state, row.object, row.sha256) for row in rows})
-    pairs = sorted(pair for pair, size in sizes.items() if size >= settings.images_needed)
-    states, objects = ({name: index for index, name in enumerate(sorted({pair[i] for pair in pairs}))} for i in (0, 1))
-    present = np.zeros((len(states), len(objects)), bool)
-    present[[states[state] for state, _ in pairs], [objects[name] for _, name in pairs]] = True
+    sizes = _sizes(rows)
+    pairs, states, objects, present = _grid(sizes, settings)
     facts = (
         f"{len(pairs)} of its {counted(len(sizes), 'pair')} have the {settings.images_needed} images that an episode "
         f"takes, over {counted(len(states), 'state')} and {counted(len(objects), 'object')}"
@@ -41,15 +39,24 @@ def draw_episodic_split(rows: Sequence[Row], settings: EpisodeSettings, seed: in
 
 def forms_episodes(rows: Sequence[Row], settings: EpisodeSettings) -> bool:
     """Whether each of the rows' episodic splits does."""
-    for split in SPLITS:
-        distinct = {(row.state, row.object, row.sha256) for row in rows if row.episodic_split == split}
-        pairs = [pair for pair, size in Counter(x[:2] for x in distinct).items() if size >= settings.images_needed]
-        states, objects = (np.unique([pair[side] for pair in pairs], return_inverse=True)[1] for side in (0, 1))
-        present = np.zeros((states.max(initial=0) + 1, objects.max(initial=0) + 1), bool)
-        present[states, objects] = True
-        if why_no_episodes(present, settings):
-            return False
-    return True
+    sizes = (_sizes([row for row in rows if row.episodic_split == split]) for split in SPLITS)
+    return not any(why_no_episodes(_grid(x, settings)[-1], settings) for x in sizes)
+
+
+def _sizes(rows: Sequence[Row]) -> Counter[Pair]:
+    """Each pair's number of distinct pictures."""
+    return Counter((state, name) for state, name, _ in {(row.state, row.object, row.sha256) for row in rows})
+
+
+def _grid(
+    sizes: Counter[Pair], settings: EpisodeSettings
+) -> tuple[list[Pair], dict[str, int], dict[str, int], np.ndarray]:
+    """The pairs with enough images for an episode, their states' and objects' places, and their map."""
+    pairs = sorted(pair for pair, size in sizes.items() if size >= settings.images_needed)
+    states, objects = ({name: index for index, name in enumerate(sorted({pair[i] for pair in pairs}))} for i in (0, 1))
+    present = np.zeros((len(states), len(objects)), bool)
+    present[[states[state] for state, _ in pairs], [objects[name] for _, name in pairs]] = True
+    return pairs, states, objects, present
 
 
 def _search(present: np.ndarray, ways: int, generator: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -68,7 +68,8 @@ def with_old_splits(
         if split:
             of_group.setdefault(name, split)
             of_pair[row.state, row.object].add(split)
-    trained = {x for pair, splits in of_pair.items() if "train" in splits for x in enumerate(pair)}
+    in_train = {pair for pair, splits in of_pair.items() if "train" in splits}
+    trained = {x for pair in in_train for x in enumerate(pair)}
     trained |= {x for row, split in zip(rows, old, strict=True) if split is None for x in _trains(row, of_pair)}
 
     def placed(row: Row, name: str) -> str:
@@ -84,7 +85,6 @@ def with_old_splits(
                 return split
         return "train"
 
-    in_train = {pair for pair, splits in of_pair.items() if "train" in splits}
     for row, name, whole in sorted(zip(rows, together, is_whole, strict=True), key=lambda x: (not x[2], x[0][1:3])):
         if name not in of_group:
             of_group[name] = placed(row, name) if whole else "train"

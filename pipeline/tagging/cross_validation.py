@@ -64,8 +64,7 @@ def cross_validate(
     masks = [mask for number, mask in enumerate(masks) if np.sum(masks[:number]) < ENOUGH_PHOTOS]
     tests = [is_test] if masks and is_test is not None and 0 < is_test.sum() < len(is_test) else []
     trained = list(_trained_folds(datasets, runs, [*masks, *tests], draws))
-    spaces = [PairSpace.named(x.states, x.objects, np.unique(x.pairs)) for x in manifests]
-    shares = list(map(new_pair_share, spaces))
+    shares = [new_pair_share(PairSpace.of_all(manifest)) for manifest in manifests]
     if not masks:
         results = [
             ColumnResult(replace(x, options=x.options | {"folds": 0}), y) for x, y in zip(runs, shares, strict=True)

@@ -48,7 +48,7 @@ class Familiarity:
             is_new += (~np.isin(manifest.pairs[is_asked], manifest.pairs[~is_held])).tolist()
         if len(distances) < LEAST_PHOTOS:
             return None
-        share = new_pair_share(PairSpace.named(manifest.states, manifest.objects, np.unique(manifest.pairs)))
+        share = new_pair_share(PairSpace.of_all(manifest))
         weights = np.where(is_new, share / max(1, sum(is_new)), (1 - share) / max(1, len(is_new) - sum(is_new)))
         usual, threshold = np.quantile(
             distances, [0.5, 1 - FALSE_ALARMS], weights=weights + 1e-12, method="inverted_cdf"

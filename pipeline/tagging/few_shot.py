@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from pipeline.evaluation.space import PairSpace
@@ -27,7 +26,7 @@ class FewShotTagger:
         self._extractor = FeatureExtractor(encoder, spec, support.device)
         self._columns = spec.columns(entry.arrays(spec))
         self._names = (manifest.states, manifest.objects)
-        self._space = PairSpace.named(manifest.states, manifest.objects, np.unique(manifest.pairs))
+        self._space = PairSpace.of_all(manifest)
         features = torch.cat([x for _, x in self._features(map(manifest.path_of, manifest.rows), refuse)])
         with torch.no_grad():
             self._classify = model.adapt(Labelled.balanced(features, torch.from_numpy(manifest.pairs)), labels)

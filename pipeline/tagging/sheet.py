@@ -42,17 +42,15 @@ class ProductSheet:
             self._rows.append((cells, place))
         self.products = [Product(name, list(photos)) for name, photos in products]
 
-    def rows_with(
-        self, tags: Mapping[int, Sequence[DetailedTag]], columns: TagColumns, top_k: int
-    ) -> Iterator[list[object]]:
+    def rows_with(self, tags: Mapping[int, Sequence[DetailedTag]], columns: TagColumns) -> Iterator[list[object]]:
         """The header and every row. `tags` are by product, and lower ranks follow in numbered columns."""
-        ranks, width = max((min(top_k, len(x)) for x in tags.values()), default=1), len(self._header)
+        ranks, width = max(map(len, tags.values()), default=1), len(self._header)
         added = columns.names + [f"{name}_{rank}" for rank in range(2, ranks + 1) for name in columns.labels]
         while set(map(column_key, added)) & set(map(column_key, self._header)):
             added = [PREFIX + name for name in added]
         yield list(map(spreadsheet, [*self._header, *added]))
         for cells, place in self._rows:
-            first, *others = [columns.cells(tag) for tag in tags.get(place, [])[:ranks]] or [[]]
+            first, *others = [columns.cells(tag) for tag in tags.get(place, [])] or [[]]
             new = [*first, *(cell for lower in others for cell in lower[: len(columns.labels)])]
             own = [cell if _is_number(cell) else spreadsheet(cell) for cell in (cells + [""] * width)[:width]]
             yield [*own, *map(spreadsheet, new), *[""] * (len(added) - len(new))]

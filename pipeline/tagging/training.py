@@ -79,9 +79,8 @@ def train_export(request: Request, caller: str, earlier: Path | None = None) -> 
         datasets = with_features(manifests, params, base, folder, kept, request.device)
         if cross_validates:
             return fit_facet(listing, datasets, request.seed, earlier)
-        first, *others = (
-            _exported(data, request, refit, kept_together(listing.rows, listing.copies)) for data in datasets
-        )
+        together = kept_together(listing.rows, listing.copies)
+        first, *others = (_exported(data, request, refit, together) for data in datasets)
         return first.joined_by(others, Sheet(listing.columns, listing.image_column, listing.group_column)), None
 
 

@@ -45,7 +45,7 @@ def product_folds(manifests: Sequence[Manifest], draws: np.ndarray, count: int) 
 def _in_held_pairs(manifest: Manifest, draws: np.ndarray, part: int) -> np.ndarray:
     """Every state and object keeps a pair. If all pairs have photos, none is held out, since none can be new."""
     pairs, pair_of = np.unique(manifest.pairs, return_inverse=True)
-    space = PairSpace.named(manifest.states, manifest.objects, pairs)
+    space = PairSpace.of_all(manifest)
     least = np.full(len(pairs), draws.max())
     np.minimum.at(least, pair_of, draws)
     primitives = {int(x): list(enumerate(divmod(int(x), space.objects))) for x in space.seen}
