@@ -5,8 +5,13 @@ import sys
 
 from tqdm import tqdm
 
+PATIENCE_SECONDS = 5
 
-def progress_bar(description: str, total: int | None, unit: str, initial: int = 0, hidden: bool = False) -> tqdm:
+
+def progress_bar(
+    description: str, total: int | None, unit: str, initial: int = 0, hidden: bool = False, if_slow: bool = False
+) -> tqdm:
+    """`if_slow` is for work that is usually over at once. Its bar comes only when it is not."""
     interval = 0.2 if sys.stderr.isatty() else 15.0
     return tqdm(
         desc=description,
@@ -16,6 +21,8 @@ def progress_bar(description: str, total: int | None, unit: str, initial: int = 
         initial=initial,
         mininterval=interval,
         maxinterval=60,
+        delay=PATIENCE_SECONDS * if_slow,
+        leave=not if_slow,
         file=sys.stderr,
         disable=hidden or os.environ.get("RANK", "0") != "0",  # under torchrun, only the main process draws
     )

@@ -151,3 +151,9 @@ class StackedModel(EvidenceModel):
     @abstractmethod
     def terms(self, evidence: Tensor, weights: dict[str, Tensor]) -> Terms:
         """The sum at these weights, in which it is linear."""
+
+    def merge_experts(self) -> None:
+        """Once the weights are set, add up the experts that can be, and keep the sum alone. The scores stay."""
+
+    def free_experts(self) -> None:
+        """Let go of all that only `evidence` needs. A fold's model is kept just to weigh what it has given."""

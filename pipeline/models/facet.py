@@ -36,6 +36,8 @@ DISCRIMINANTS = tuple(
     for kind, ridges in (("discriminant", RIDGES), ("wary_discriminant", WARY_RIDGES))
     for ridge in ridges
 )
+# The name of the one discriminant that is left once those have been added up at their weights.
+MERGED = "discriminant"
 VIEWS = {"early": ("stem", "stage1", "stage2"), "late": ("stage3", "features")}
 # The weights that hold until held-out images say otherwise. The discriminants' are divided by the width that they read.
 PRIOR = {"network": 0.2, "kernel": 1.0, "text": 0.5, "feasibility": 0.2, "counts": 0.05, "seen": 1.0}
@@ -113,7 +115,11 @@ class View(nn.Module):
 
 
 class Facet(StackedModel):
-    """Each weight is a scalar buffer. `_experts` names those of states and objects in `evidence`'s order."""
+    """Each weight is a scalar buffer. `_experts` names those of states and objects, after the discriminants'.
+
+    `weights`, (width, discriminants × (states + objects)), and `offsets`, (discriminants, states, objects), hold all of
+    `DISCRIMINANTS` from `prepare` to `merge_experts`, and otherwise one.
+    """
 
     columns: Tensor
     embedding: Tensor
@@ -136,8 +142,8 @@ class Facet(StackedModel):
         for name, members in VIEWS.items():
             if read := [places[stage] for stage in members if stage in places]:
                 self.views[name] = View(torch.cat(read), classes, options)
-        self.register_buffer("weights", torch.zeros(len(columns), len(DISCRIMINANTS) * classes))
-        self.register_buffer("offsets", torch.zeros(len(DISCRIMINANTS), *self._shape))
+        self.register_buffer("weights", torch.zeros(len(columns), classes))
+        self.register_buffer("offsets", torch.zeros(1, *self._shape))
         self.register_buffer("habits", torch.zeros(self._shape))
         self.register_buffer("log_counts", torch.zeros(classes))
         is_seen = torch.zeros(self._shape).flatten().index_fill(0, problem.seen_pairs, 1).view(self._shape)
@@ -154,11 +160,10 @@ class Facet(StackedModel):
 
     def _register_weights(self, width: int) -> None:
         """The weight of an expert that is switched off stays at zero."""
-        options, self._stacked = self._options, list[str]()
-        self._experts = [(name, name) for name in DISCRIMINANTS]
-        priors = [
-            (name, options.discriminant, x / width) for name, x in zip(DISCRIMINANTS, DISCRIMINANT_PRIOR, strict=True)
-        ]
+        options, self._stacked, self._experts = self._options, list[str](), list[tuple[str, str]]()
+        for name, prior in (*zip(DISCRIMINANTS, DISCRIMINANT_PRIOR, strict=True), (MERGED, width)):
+            self.register_buffer(name, torch.tensor(prior / width * options.discriminant))
+        priors = []
         experts = [(view, options.networks, PRIOR["network"]) for view in self.views]
         experts += [(f"{view}_kernel", options.kernels, PRIOR["kernel"]) for view in self.views]
         for expert, is_on, prior in experts + [("text", True, PRIOR["text"])] * self._has_text:
@@ -173,7 +178,16 @@ class Facet(StackedModel):
             self._stacked += [name] * is_on
 
     def stacked(self) -> list[str]:
-        return self._stacked
+        return [*self._discriminants * self._options.discriminant, *self._stacked]
+
+    def merge_experts(self) -> None:
+        """The discriminants are linear, so their weighted sum is one discriminant."""
+        if len(self.offsets) > 1:
+            self.weights, offsets = self._merged_discriminant()
+            self.offsets = offsets[None]
+
+    def free_experts(self) -> None:
+        self.weights, self.views = self.weights.new_zeros(0), nn.ModuleDict()
 
     def prepare(self, passes: Passes) -> None:
         images, basis = self.standardise.fit(self._pick(batch.features) for batch in passes()), None
@@ -197,10 +211,11 @@ class Facet(StackedModel):
         del moments, covariance
         if self._options.discriminant:
             wary = effects._replace(noise=pair_sums.interactions(effects).mul_(WARINESS).add_(effects.noise))
-            solved = [discriminant(effects, x) for x in RIDGES] + [discriminant(wary, x) for x in WARY_RIDGES]
-            weights, offsets = zip(*solved, strict=True)
-            self.weights.copy_(torch.cat(weights, dim=1) if basis is None else basis @ torch.cat(weights, dim=1))
-            self.offsets.copy_(torch.stack(offsets))
+            self._make_room(len(DISCRIMINANTS))
+            problems = [(effects, x) for x in RIDGES] + [(wary, x) for x in WARY_RIDGES]
+            for number, (part, problem) in enumerate(zip(self.weights.chunk(len(problems), 1), problems, strict=True)):
+                weights, self.offsets[number] = discriminant(*problem)
+                part.copy_(weights if basis is None else basis @ weights)
         if self._options.kernels:
             self._fit_kernels(passes, landmarks)
         if self._options.habit_removal:
@@ -223,10 +238,8 @@ class Facet(StackedModel):
         for name, view in zip(self.views, self._views(), strict=True):
             losses[name] = self._conditional_loss(view.network(view(values)), self.habits, batch)
         if batch.features.requires_grad:  # end to end, the backbone is also trained to suit the fixed discriminant
-            shares = torch.stack([self.get_buffer(name) for name in DISCRIMINANTS])
-            logits = shares @ (values @ self.weights).unflatten(1, (len(DISCRIMINANTS), -1))
-            offsets = self.habits + torch.tensordot(shares, self.offsets, 1)
-            losses["discriminant"] = self._conditional_loss(logits, offsets, batch)
+            weights, offsets = self._merged_discriminant()
+            losses["discriminant"] = self._conditional_loss(values @ weights, self.habits + offsets, batch)
         yield losses
 
     def evidence(self, features: Tensor) -> Tensor:
@@ -242,12 +255,12 @@ class Facet(StackedModel):
         def weight(name: str) -> Tensor:
             return weights[name] if name in weights else self.get_buffer(name)
 
-        for_states, for_objects = (torch.stack(list(map(weight, names))) for names in zip(*self._experts, strict=True))
-        states, objects = evidence.unflatten(1, (len(self._experts), -1)).split(self._shape, dim=2)
+        experts = [(name, name) for name in self._discriminants] + self._experts
+        for_states, for_objects = (torch.stack(list(map(weight, names))) for names in zip(*experts, strict=True))
+        states, objects = evidence.unflatten(1, (len(experts), -1)).split(self._shape, dim=2)
         state_counts, object_counts = self.log_counts.split(self._shape)
-        pairs = (
-            torch.tensordot(for_states[: len(DISCRIMINANTS)], self.offsets, 1) - weight("seen_penalty") * self.is_seen
-        )
+        pairs = torch.tensordot(for_states[: len(self.offsets)], self.offsets, 1)
+        pairs = pairs - weight("seen_penalty") * self.is_seen
         pairs = pairs + weight("state_prior") * state_counts[:, None] + weight("object_prior") * object_counts
         pairs = pairs + weight("feasibility") * self.feasible
         if self._has_text:
@@ -264,14 +277,30 @@ class Facet(StackedModel):
         return logits.flatten(1)
 
     def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        """czsl 0.1 chose one ridge, had fewer experts, and divided their sum by 8."""
+        """czsl 0.1 stored every ridge's discriminant and chose one, had fewer experts, and divided their sum by 8."""
         if (ridge := weights.pop(f"{prefix}ridge", None)) is not None:
+            chosen = int((torch.tensor(RIDGES) - ridge).abs().argmin())
+            for name, axis in ((f"{prefix}weights", 1), (f"{prefix}offsets", 0)):
+                weights[name] = weights[name].chunk(len(RIDGES), axis)[chosen]
+            weights[prefix + MERGED] = torch.tensor(1.0)
             for name, tensor in self.state_dict(prefix=prefix).items():
-                stored, weights[name] = weights.get(name), torch.zeros_like(tensor)
-                if stored is not None:  # the later experts' columns stay zero
-                    weights[name][tuple(map(slice, stored.shape))] = stored / 8 if tensor.ndim == 0 else stored
-            weights[prefix + DISCRIMINANTS[int((torch.tensor(RIDGES) - ridge).abs().argmin())]] = torch.tensor(1 / 8)
+                weights[name] = weights.get(name, torch.zeros_like(tensor)) / (1 if tensor.ndim else 8)
+        self._make_room(len(weights.get(f"{prefix}offsets", self.offsets)))
         super()._load_from_state_dict(weights, prefix, *rest)
+
+    @property
+    def _discriminants(self) -> tuple[str, ...]:
+        return DISCRIMINANTS if len(self.offsets) > 1 else (MERGED,)
+
+    def _make_room(self, discriminants: int) -> None:
+        if discriminants != len(self.offsets):
+            self.weights = self.weights.new_zeros(len(self.columns), discriminants * sum(self._shape))
+            self.offsets = self.offsets.new_zeros(discriminants, *self._shape)
+
+    def _merged_discriminant(self) -> tuple[Tensor, Tensor]:
+        """(width, states + objects) and (states, objects)."""
+        shares = torch.stack([self.get_buffer(name) for name in self._discriminants])
+        return shares @ self.weights.unflatten(1, (len(shares), -1)), torch.tensordot(shares, self.offsets, 1)
 
     def _views(self) -> list[View]:
         return [view for view in self.views.values() if isinstance(view, View)]

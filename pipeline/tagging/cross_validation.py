@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pipeline.datasets.manifest import Manifest
 from pipeline.evaluation.calibration import Calibration, Outcomes, Platt
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.space import PairSpace
@@ -25,6 +26,8 @@ MODEL = "facet"
 RESTOCKING = 0.05
 # No further fold is trained once this many photos have been held out, and none tags many more.
 ENOUGH_PHOTOS = 30_000
+# With many labels, fewer are enough: memory grows with photos × (states + objects), and time with photos × pairs.
+MOST_LABEL_SCORES, MOST_PAIR_SCORES = 12 * 10**6, 10**9
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,10 @@ def cross_validate(
     manifests, draws = [data.manifest for data in datasets], draws_of(together)
     runs = [describe_run(data, MODEL, seed=seed) for data in datasets]
     masks = list(product_folds(manifests, draws, min(fold_count(manifests[0]), runs[0].options["folds"])))
-    masks = [mask for number, mask in enumerate(masks) if np.sum(masks[:number]) < ENOUGH_PHOTOS]
+    enough = _enough_photos(manifests)
+    masks = [mask for number, mask in enumerate(masks) if np.sum(masks[:number]) < enough]
     tests = [is_test] if masks and is_test is not None and 0 < is_test.sum() < len(is_test) else []
-    trained = list(_trained_folds(datasets, runs, [*masks, *tests], draws))
+    trained = list(_trained_folds(datasets, runs, [*masks, *tests], draws, enough))
     shares = [new_pair_share(PairSpace.of_all(manifest)) for manifest in manifests]
     if not masks:
         results = [
@@ -93,17 +97,23 @@ def cross_validate(
     return CrossValidation(results, bool(tested), tags, *(x.only(x.is_learnt) for x in (measured, restocking)))
 
 
+def _enough_photos(manifests: Sequence[Manifest]) -> int:
+    labels, pairs = np.sum([(len(x.states) + len(x.objects), len(x.states) * len(x.objects)) for x in manifests], 0)
+    return int(min(ENOUGH_PHOTOS, MOST_LABEL_SCORES // labels, MOST_PAIR_SCORES // pairs))
+
+
 def _trained_folds(
-    datasets: Sequence[Dataset], runs: list[CheckpointMetadata], masks: list[np.ndarray], draws: np.ndarray
+    datasets: Sequence[Dataset], runs: list[CheckpointMetadata], masks: list[np.ndarray], draws: np.ndarray, most: int
 ) -> Iterator[Fold]:
     source = datasets[0].source(model_entry(MODEL))
     with progress_bar("cross-validate", len(masks) * len(runs), "model", hidden=not masks) as bar:
         for is_held in masks:
-            fold = Fold(np.flatnonzero(is_held & (draws <= np.sort(draws[is_held])[:ENOUGH_PHOTOS][-1])), [], [])
+            fold = Fold(np.flatnonzero(is_held & (draws <= np.sort(draws[is_held])[:most][-1])), [], [])
             for data, run in zip(datasets, runs, strict=True):
                 model = train_experts(data, run, source, part := data.manifest.training_on(~is_held))
                 fold.evidence.append(HeldOut.of(model, source, part, fold.rows))
                 fold.spaces.append(PairSpace.of(part))
+                model.free_experts()
                 bar.update()
             yield fold
 

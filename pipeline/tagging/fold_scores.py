@@ -1,5 +1,6 @@
 """From the folds' evidence to one evaluation, and to the tags that `predict` would have given."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from pipeline.evaluation.calibration import Calibration, Outcomes, Platt, Softma
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.space import PairSpace
 from pipeline.evaluation.top_pairs import NO_PAIR, Best, TopPairs, dense_top_pairs, joined_top_pairs, row_blocks
+from pipeline.progress import progress_bar
 from pipeline.review.held_out import NO_LABEL, HeldOutTags, first_rows, label_table
 from pipeline.tagging.head import bias_for
 from pipeline.tagging.joint import best_tags, factors
@@ -44,13 +46,20 @@ def _logits(part: HeldOut, weights: Weights, space: PairSpace) -> np.ndarray:
     return space.absorb_blanks(finite_array(part.model.weigh(part.evidence)))
 
 
+def _blocks(rows: int, pairs: int) -> Iterator[slice]:
+    with progress_bar("tag a fold", rows, "photo", if_slow=True) as bar:
+        for block in row_blocks(rows, pairs, SCORES_AT_ONCE):
+            yield block
+            bar.update(len(range(rows)[block]))
+
+
 def pooled(parts: list[tuple[Fold, list[Weights]]], column: int) -> tuple[Evaluation | None, Outcomes | None]:
     """The folds as one evaluation, in which each fold has its own copy of the pairs."""
     top_pairs, masses, truth, seen = [], [], [], []
     for number, (fold, weights) in enumerate(parts):
         space, places = fold.spaces[column], np.flatnonzero(fold.evidence[column].shows_known)
         seen.append(space.train_pairs + (offset := number * space.size))
-        for block in row_blocks(len(places), space.size, SCORES_AT_ONCE):
+        for block in _blocks(len(places), space.size):
             logits = _logits(part := fold.evidence[column].only(places[block]), weights[column], space)
             bests = vars(dense_top_pairs([logits], space)).values()
             top_pairs.append(TopPairs(*(Best(x.pair + offset * (x.pair != NO_PAIR), x.score) for x in bests)))
@@ -75,7 +84,7 @@ def held_out_tags(
     counts = [np.bincount(x.pairs[np.unique(firsts)], minlength=len(x.states) * len(x.objects)) for x in manifests]
     for fold, weights in parts:
         products = np.unique(firsts[fold.rows])
-        for block in row_blocks(len(products), sum(space.size for space in fold.spaces), SCORES_AT_ONCE):
+        for block in _blocks(len(products), sum(space.size for space in fold.spaces)):
             places = np.flatnonzero(np.isin(firsts[fold.rows], rows := products[block]))
             product_of, means = rows.searchsorted(firsts[fold.rows[places]]), []
             for column, space in enumerate(fold.spaces):

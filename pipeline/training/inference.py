@@ -12,6 +12,7 @@ from pipeline.evaluation.scores import ProductScores, SplitScores, TopPairScores
 from pipeline.evaluation.space import OPEN_WORLD, WORLDS, PairSpace
 from pipeline.evaluation.top_pairs import TopPairs, dense_top_pairs, joined_top_pairs
 from pipeline.models.base import Model, PairModel, ProductModel
+from pipeline.progress import progress_bar
 from pipeline.training.sources import Source, in_batches
 
 PAIR_SCORES_AT_ONCE = 1 << 24
@@ -33,11 +34,13 @@ def score_split(model: Model, source: Source, manifest: Manifest, split: str, wh
     batch_size = min(source.scoring_batch, max(1, PAIR_SCORES_AT_ONCE // spaces[OPEN_WORLD].size))
     batches: dict[str, list[TopPairs]] = {world: [] for world in spaces}
     softmax_mass = []
-    for features in source.inputs(in_batches(rows, batch_size)):
-        scores = spaces[OPEN_WORLD].absorb_blanks(finite_array(model.pair_scores(features)))
-        for world, space in spaces.items():
-            batches[world].append(dense_top_pairs([scores], space))
-        softmax_mass += [logit_mass(scores, spaces[OPEN_WORLD])] if whole else []
+    with progress_bar(f"score {split}", len(rows), "image", if_slow=True) as bar:
+        for features in source.inputs(in_batches(rows, batch_size)):
+            scores = spaces[OPEN_WORLD].absorb_blanks(finite_array(model.pair_scores(features)))
+            for world, space in spaces.items():
+                batches[world].append(dense_top_pairs([scores], space))
+            softmax_mass += [logit_mass(scores, spaces[OPEN_WORLD])] if whole else []
+            bar.update(len(scores))
     joined = SoftmaxMass(*map(np.concatenate, zip(*softmax_mass, strict=True))) if softmax_mass else None
     return TopPairScores({world: joined_top_pairs(parts) for world, parts in batches.items()}, joined)
 

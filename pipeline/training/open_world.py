@@ -140,4 +140,6 @@ def _train(
     elif has_val:
         metadata = replace(metadata, merit=max(state.scores), chosen=tune_on_validation(model, source, manifest))
     set_choices(model, metadata.chosen)
+    if isinstance(head, StackedModel):
+        head.merge_experts()
     return TrainedOpenWorld(metadata, model.eval())

@@ -20,7 +20,8 @@ from pipeline.training.tuning import head_inputs, head_of, set_choices
 PARTS = 8
 # Folds are added until the held-out images show this many unseen pairs.
 ENOUGH_PAIRS = 50
-MOST_IMAGES = 3000
+# A fold's evidence is for at most this many images, and this many images × (states + objects).
+MOST_IMAGES, MOST_LABEL_SCORES = 3000, 4_000_000
 # The pull towards the prior weights, which is divided by the number of held-out pairs.
 PRIOR_STRENGTH = 3.0
 # The pull counts a prior as at most this spread of logits, or an expert that is loud and wrong could not be dropped.
@@ -79,7 +80,8 @@ def stack(
     if train is not None and head.folds and is_thin():
         with progress_bar("cross-validate", min(head.folds, PARTS), "fold") as bar:
             for fold, rows in takewhile(lambda _: is_thin(), islice(folds(manifest, generator), head.folds)):
-                held_out += _held_out(train(fold), source, fold, rows, generator)
+                held_out += _held_out(experts := train(fold), source, fold, rows, generator)
+                experts.free_experts()
                 bar.update()
             bar.total = bar.n
     set_choices(head, chosen := stacked_weights(held_out, prior_weights(head)))
@@ -133,7 +135,8 @@ def _held_out(
     model: Model, source: Source, manifest: Manifest, rows: np.ndarray, generator: np.random.Generator
 ) -> Iterator[HeldOut]:
     """Nothing if no row can count. A primitive without a training image says nothing of the weights."""
-    rows = np.sort(generator.permutation(rows[known_pairs(manifest).flat[manifest.pairs[rows]]])[:MOST_IMAGES])
+    most = min(MOST_IMAGES, MOST_LABEL_SCORES // (len(manifest.states) + len(manifest.objects)))
+    rows = np.sort(generator.permutation(rows[known_pairs(manifest).flat[manifest.pairs[rows]]])[:most])
     if len(rows):
         yield HeldOut.of(model, source, manifest, rows)
 
@@ -175,9 +178,10 @@ def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, f
         loss = strength * (scaled - start).square().sum()
         for part, is_candidate, share in zip(held_out, candidates, shares, strict=True):
             loss = loss + share @ cross_entropies(part.model.terms(part.evidence, weights), part.pairs, is_candidate)
+        bar.update()
         return loss.item(), torch.autograd.grad(loss, scaled)[0].numpy()
 
-    with torch.enable_grad():
+    with torch.enable_grad(), progress_bar("stack", None, "step", if_slow=True) as bar:
         best = minimize(objective, start.numpy(), jac=True, bounds=[(0, None)] * len(prior), tol=1e-6)
     return dict(zip(prior, (best.x / spreads.numpy()).tolist(), strict=True))
 
