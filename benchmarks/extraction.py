@@ -11,7 +11,7 @@ import numpy as np
 from measuring import Comparison, Timed, flop_of, in_turns, timed
 from PIL import Image
 
-from pipeline.datasets.images import find_images
+from pipeline.datasets.files import find_images
 from pipeline.parallel import batched
 from pipeline.settings.data import ExtractSettings
 

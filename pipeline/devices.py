@@ -8,12 +8,17 @@ import torch
 
 from pipeline.distributed import under_torchrun
 from pipeline.errors import CzslError
+from pipeline.settings.base import known_device
 
 CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def choose_device(name: str) -> torch.device:
     """`auto` takes CUDA, then MPS, then the CPU. Under `torchrun` each process takes its own GPU."""
+    try:
+        known_device(name)
+    except ValueError as error:
+        raise CzslError(f"device: {error}") from error
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
         name = next(kind for kind, usable in present.items() if usable and not (kind == "mps" and under_torchrun()))

@@ -3,6 +3,7 @@
 import logging
 import math
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,14 +11,16 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.datasets.manifest import Manifest
+from pipeline.encoders.loading import framing_of
 from pipeline.encoders.registry import family_of
 from pipeline.episodes.metrics import summarise
 from pipeline.episodes.variants import Variant
 from pipeline.errors import CzslError
 from pipeline.labels.vectors import embed_labels
-from pipeline.settings.data import SIGLIP, Columns
-from pipeline.sources.assemble import check_images
+from pipeline.settings.data import SIGLIP, Columns, TableOptions
+from pipeline.sources.assemble import check_images, note_framing
 from pipeline.sources.layouts import read_layout
+from pipeline.sources.listing import Listing, warn_of
 from pipeline.storage.arrays import read_arrays
 from pipeline.tagging.export import Export
 from pipeline.tagging.few_shot import FewShotTagger
@@ -40,10 +43,12 @@ MAX_PHOTO_PAIRS = 500_000
 
 
 def adapted_tagger(
-    workspace: Workspace, wanted: RunFilter, support_path: Path, columns: Columns
+    workspace: Workspace, wanted: RunFilter, support_path: Path, columns: Columns, options: TableOptions | None = None
 ) -> FewShotTagger | Tagger:
     with tempfile.TemporaryDirectory() as folder:
-        support = _read_support(support_path, columns, Path(folder))
+        extract = workspace.params.for_dataset(wanted.dataset).extract
+        listing = read_layout(support_path.absolute(), columns, Path(folder), options=options)
+        support = _checked_support(listing, Path(folder), lambda: framing_of(extract, workspace.home))
         if _falls_to_facet(workspace, wanted):
             return _facet(workspace, wanted, support)
         run, variant = _choose(workspace, wanted, len(support.rows) / len(np.unique(support.pairs)))
@@ -74,19 +79,21 @@ def _facet(workspace: Workspace, wanted: RunFilter, support: Manifest) -> Tagger
     return Tagger(Export.unmeasured(trained, data.encoder(data.spec)), support.folder, device)
 
 
-def _read_support(path: Path, columns: Columns, scratch: Path) -> Manifest:
-    listing = read_layout(path.absolute(), columns, scratch)
-    check_images(listing, scratch / "inventory.json", 0, "Mend or remove them.")
-    for finding in listing.findings:
-        log.warning("%s: %s", finding.title, ", ".join(finding.items))
-    support = Manifest(listing.rows, scratch)
-    counts = f"{len(support.rows):,} photos of {len(support.states)} states and {len(support.objects)} objects"
-    if len(support.rows) * len(support.states) * len(support.objects) > MAX_PHOTO_PAIRS:
+def _checked_support(listing: Listing, scratch: Path, framing: Callable[[], str]) -> Manifest:
+    def counts(support: Manifest) -> str:
+        return f"{len(support.rows):,} photos of {len(support.states)} states and {len(support.objects)} objects"
+
+    listed = Manifest(list(dict.fromkeys(listing.rows)), scratch)
+    if len(listed.rows) * len(listed.states) * len(listed.objects) > MAX_PHOTO_PAIRS:
         raise CzslError(
-            f"{path} has {counts}, and their product is past the limit of {MAX_PHOTO_PAIRS:,} for few-shot learning. "
-            "With this many, train a model: `czsl-stage add`, then `dvc repro`."
+            f"{listing.origin} has {counts(listed)}, and their product is past the limit of {MAX_PHOTO_PAIRS:,} for "
+            "few-shot learning. With this many, train a model: `czsl-stage add`, then `dvc repro`."
         )
-    log.info("Learning from %s.", counts)
+    check_images(listing, scratch / "inventory.json", 0, "Mend or remove them.", find_copies=True)
+    note_framing(listing, framing)
+    warn_of(listing.findings)
+    support = Manifest(listing.rows, scratch)
+    log.info("Learning from %s.", counts(support))
     return support
 
 

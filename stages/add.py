@@ -31,7 +31,8 @@ def add(workspace: Workspace, name: str, source: Source) -> str:
             f"put its path under download.addresses in {ORIGIN}."
         )
     paths = [Path(os.path.normpath(Path(x).expanduser().absolute())) for x in (source.path, *source.corrections)]
-    entries = _entries(workspace, name, source.model_copy(update=_stored_places(workspace, name, paths)))
+    places = _stored_places(workspace, name, paths, source.images_folder)
+    entries = _entries(workspace, name, source.model_copy(update=places))
 
     def register(document: Any) -> None:
         listed, dropped = list(workspace.params.datasets), set(workspace.params.joining(name)) - entries.keys()
@@ -92,13 +93,15 @@ def _entries(workspace: Workspace, name: str, source: Source) -> dict[str, dict[
     return {dataset: x.model_dump(exclude_defaults=True) for dataset, x in sources.items()}
 
 
-def _stored_places(workspace: Workspace, name: str, paths: list[Path]) -> dict[str, Any]:
+def _stored_places(workspace: Workspace, name: str, paths: list[Path], images: Path | None) -> dict[str, Any]:
     """The data is found again after the workspace has moved, whether it moved too or not."""
     require_unmanaged(workspace, paths)
     if (manifest := workspace.manifest_path(name)) in paths:
         raise CzslError(f"{manifest} is where the pipeline writes the dataset's manifest. Move it elsewhere first.")
-    stored = [str(x.relative_to(workspace.root) if x.is_relative_to(workspace.root) else x) for x in paths]
+    places = [*paths, *filter(None, [images])]
+    stored = [str(x.relative_to(workspace.root) if x.is_relative_to(workspace.root) else x) for x in places]
     added_in = str(workspace.root) if any(Path(x).is_absolute() for x in stored) else None
     for text in (text for text in (*stored, added_in or "") if "${" in text):
         raise CzslError(f"{text} has '${{' in it, which DVC would read as a variable. Rename it.")
-    return {"path": stored[0], "corrections": stored[1:], "added_in": added_in}
+    first, *later = stored[: len(paths)]
+    return {"path": first, "corrections": later, "images": images and stored[-1], "added_in": added_in}

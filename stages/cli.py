@@ -20,7 +20,7 @@ from stages.failures import explained
 from stages.table import COMMANDS, STAGES
 
 if TYPE_CHECKING:
-    from pipeline.settings.data import Source
+    from pipeline.settings.data import Source, TableOptions
     from stages.workspace.layout import Workspace
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -117,17 +117,31 @@ def name_options(text: str) -> Decorator:
     return together(option("states"), option("objects"))
 
 
+def table_options_from(options: dict[str, Any]) -> "TableOptions":
+    from pipeline.settings.base import parse
+    from pipeline.settings.data import TableOptions
+
+    return parse(TableOptions, {key: options.pop(key) for key in TableOptions.model_fields}, "The flags")
+
+
 def source_from(paths: list[str], options: dict[str, Any]) -> "Source":
     from pipeline.settings.data import Columns, Source
     from pipeline.sources.names import read_names
 
-    names: Any = {f"{x}s": read_names(options[f"{x}s"], x) for x in ("state", "object") if options[f"{x}s"]}
+    given = table_options_from(options).model_dump()
+    for kind in (kind for kind in ("state", "object") if options[f"{kind}s"]):
+        given[f"{kind}s"] = read_names(options[f"{kind}s"], kind, given["encoding"])
     columns, skip = Columns(**columns_from(options, several_states=True)), options["skip_bad_images"]
-    return Source(path=paths[0], corrections=list(paths[1:]), columns=columns, skip_bad_images=skip, **names)
+    return Source(path=paths[0], corrections=list(paths[1:]), columns=columns, skip_bad_images=skip, **given)
 
 
+table_options = together(
+    click.option("--images", metavar="DIR", help="Where to look for a table's photos. Default: beside the table."),
+    click.option("--encoding", metavar="NAME", help="That of a table which is not Unicode. Default: Windows-1252."),
+)
 source_options = together(
     column_options("image", "state", "object", "group", "split", "episodic_split", several_states=True),
+    table_options,
     click.option("--skip-bad-images", is_flag=True, help="Go on without missing or unreadable images."),
     name_options("Further {}, with no photo yet. Tagging them needs a text tower."),
 )
@@ -145,8 +159,8 @@ top_k_option = click.option(
 def fit(data: list[str], folder: Path, backbone: str | None, cache: Path | None, **options: Any) -> None:
     """Train on your labelled photos, measure the model, and write it to DIR with a review page.
 
-    DATA is a table (CSV, TSV, xlsx) or a folder of labelled folders. Later tables, such as those that a review page
-    saves, correct and add to it. It needs no workspace.
+    DATA is a table (CSV, TSV, xlsx, JSON), or a folder with a table or with labelled folders. Later tables, such as
+    those that a review page saves, correct and add to it. It needs no workspace.
     """
     source = source_from(data, options)
     from stages.fit import fit
@@ -175,8 +189,8 @@ def init(folder: Path, preset: str | None) -> None:
 def add(name: str, paths: list[str], **options: Any) -> None:
     """Register your own photos, and audit them.
 
-    PATH is a table (CSV, TSV, xlsx), a folder of labelled folders, or a folder in the standard or RL-CZSL layout. Later
-    tables, such as those that a review page saves, correct and add to it.
+    PATH is a table (CSV, TSV, xlsx, JSON), or a folder with a table, with labelled folders, or in the standard or
+    RL-CZSL layout. Later tables, such as those that a review page saves, correct and add to it.
     """
     from stages.add import add
 
@@ -198,6 +212,7 @@ def add(name: str, paths: list[str], **options: Any) -> None:
     "--sheet", type=PATH, metavar="TABLE", help="Tag this table's products, and print it with the tags added."
 )
 @column_options("image", "group")
+@table_options
 @click.argument("paths", nargs=-1, type=PATH)
 def predict(exported: Path | None, allowed: Path | None, paths: list[Path], **run: Any) -> None:
     """Tag images, folders or a table's products, as CSV."""
@@ -205,8 +220,9 @@ def predict(exported: Path | None, allowed: Path | None, paths: list[Path], **ru
         columns_from(run),
         {x: run.pop(x) for x in ("sheet", "top_k", "unseen_share", "details", "review")},
     )
-    if bool(paths) == bool(options["sheet"]) or (columns and paths):
-        raise click.UsageError("Give either PATHS, or --sheet with any --image-column and --group-column.")
+    tables = table_options_from(run)
+    if bool(paths) == bool(options["sheet"]) or ((columns or tables.images) and paths):
+        raise click.UsageError("Give either PATHS, or --sheet with any --image-column, --group-column and --images.")
     names, backbone = (run.pop("states"), run.pop("objects")), run.pop("backbone")
     ways = [any(x is not None for x in way) for way in (run.values(), [exported], [*names, backbone])]
     if sum(ways) != 1 or (ways[0] and run["dataset"] is None) or (ways[2] and None in names):
@@ -221,11 +237,10 @@ def predict(exported: Path | None, allowed: Path | None, paths: list[Path], **ru
 
     if options["review"]:
         require_page_path(options["review"])
-    job = Tagging(
-        paths, columns=Columns(**columns), allowed=None if allowed is None else read_allowed(allowed), **options
-    )
+    pairs = None if allowed is None else read_allowed(allowed, tables.encoding)
+    job = Tagging(paths, columns=Columns(**columns), allowed=pairs, tables=tables, **options)
     if ways[2]:
-        tagger = from_names(*names, extract={"backbone": backbone} if backbone else {})
+        tagger = from_names(*names, encoding=tables.encoding, extract={"backbone": backbone} if backbone else {})
         flags = name_flags(tagger.states, tagger.objects) + [f"--backbone={backbone}"] * bool(backbone)
         command = shlex.join(["czsl-stage", "fit", "FILE", "model", *flags])
     elif exported:
@@ -253,6 +268,7 @@ def export(folder: Path, refit: bool, **run: Any) -> None:
 @run_options("the best on validation")
 @click.option("--support", required=True, type=PATH, help="A few labelled photos, in any layout that `add` reads.")
 @column_options("image", "state", "object")
+@table_options
 @top_k_option
 @click.argument("paths", nargs=-1, required=True, type=PATH)
 def adapt(support: Path, top_k: int, paths: list[Path], **options: Any) -> None:
@@ -262,8 +278,8 @@ def adapt(support: Path, top_k: int, paths: list[Path], **options: Any) -> None:
     from stages.model_selection import RunFilter
     from stages.predict import print_tags
 
-    columns = Columns(**columns_from(options), split="none", episodic_split="none")
-    tagger = adapted_tagger(open_workspace(options["dataset"]), RunFilter(**options), support, columns)
+    columns, tables = Columns(**columns_from(options), split="none", episodic_split="none"), table_options_from(options)
+    tagger = adapted_tagger(open_workspace(options["dataset"]), RunFilter(**options), support, columns, tables)
     print_tags(lambda bad: tagger.stream(paths, top_k, on_error=bad), paths)
 
 

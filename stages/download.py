@@ -6,13 +6,14 @@ from collections import Counter
 from pathlib import Path
 
 from pipeline.datasets.manifest import Manifest, Row, write_manifest
+from pipeline.encoders.loading import framing_of
 from pipeline.errors import CzslError, counted, some_of
-from pipeline.settings.data import BENCHMARKS, Source, SplitSettings
-from pipeline.sources.assemble import Placement, assemble, check_images
+from pipeline.settings.data import BENCHMARKS, Source, SplitSettings, TableOptions
+from pipeline.sources.assemble import Placement, assemble, check_images, note_framing
 from pipeline.sources.audit import Audit
 from pipeline.sources.benchmarks import compare_counts, fetch_benchmark
 from pipeline.sources.layouts import read_layout
-from pipeline.sources.names import add_names
+from pipeline.sources.names import add_names, check_names
 from pipeline.sources.shapes import render_shapes
 from stages.workspace.layout import Workspace
 from stages.workspace.ownership import require_unmanaged
@@ -44,7 +45,10 @@ def prepare(workspace: Workspace, dataset: str, record: bool = False) -> tuple[M
     may_skip: int | None = 0
     if source is not None:
         first, *later = (_located(workspace, source, path) for path in (source.path, *source.corrections))
-        listing = read_layout(first, source.columns, raw / "images", later)
+        images = source.images and str(_located(workspace, source, source.images))
+        options = TableOptions(encoding=source.encoding, images=images)
+        listing = read_layout(first, source.columns, raw / "images", later, options=options)
+        check_names(listing, source.states, source.objects)
         require_unmanaged(workspace, [listing.origin, *later, *{row.image.rpartition("/")[0] for row in listing.rows}])
         may_skip = None if source.skip_bad_images else 0
         remedy = (
@@ -62,6 +66,7 @@ def prepare(workspace: Workspace, dataset: str, record: bool = False) -> tuple[M
     check_images(listing, workspace.inventory(dataset), may_skip, remedy, find_copies=source is not None)
     if source is not None:
         add_names(listing, source.states, source.objects)
+        note_framing(listing, lambda: framing_of(settings.extract, workspace.home))
     if dataset in BENCHMARKS:  # a public benchmark keeps its own splits
         compare_counts(dataset, listing)
         splits = None

@@ -1,11 +1,13 @@
 """Turn the failures that are no fault of the code into one message."""
 
 import contextlib
-import errno
 import sqlite3
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 
 from pipeline.errors import CzslError
+from pipeline.storage.atomic import NO_ROOM
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory", "bad_alloc")
 WHAT_TO_LOWER = (
@@ -21,8 +23,8 @@ def explained() -> Iterator[None]:
     except BrokenPipeError:
         raise  # click ends quietly, as `| head` expects
     except OSError as error:
-        place = error.filename or "a file"
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        place = error.filename or f"to the standard output or under {Path.cwd()}"
+        if error.errno in NO_ROOM:
             remedy = "Free some space and run the same command: finished work is kept."
             raise CzslError(f"There is no room to write {place}: {error.strerror}. {remedy}") from error
         if error.filename is None:
@@ -30,8 +32,8 @@ def explained() -> Iterator[None]:
         raise CzslError(f"{place}: {error.strerror}. Check the path and its permissions.") from error
     except sqlite3.OperationalError as error:
         raise CzslError(
-            f"An index in the temporary folder cannot be written: {error}. Free some space there, or set TMPDIR, "
-            "and run the same command: finished work is kept."
+            f"An index in the temporary folder, {tempfile.gettempdir()}, cannot be written: {error}. Free some space "
+            "there, or set TMPDIR, and run the same command: finished work is kept."
         ) from error
     except Exception as error:
         if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in OUT_OF_MEMORY):

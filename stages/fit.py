@@ -23,6 +23,7 @@ def fit(source: Source, folder: Path, backbone: str | None = None, cache: Path |
     require_replaceable(folder, alone=False)
     tune_for_training()
     tables, given = [source.path, *source.corrections], {f"{role}_column": name for role, name in source.columns}
+    given |= {"encoding": source.encoding, "images": source.images}
     request = Request(
         tables,
         refit=True,

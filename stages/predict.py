@@ -14,8 +14,10 @@ from pipeline.errors import CzslError, counted
 from pipeline.progress import progress_bar
 from pipeline.reporting.text import spreadsheet
 from pipeline.review.tags_page import SUGGESTIONS, Doubtful
-from pipeline.settings.data import Columns
+from pipeline.settings.data import Columns, TableOptions
+from pipeline.sources.cells import readings
 from pipeline.sources.header import open_table
+from pipeline.sources.listing import warn_of
 from pipeline.storage.atomic import atomic_file
 from pipeline.tagging import load
 from pipeline.tagging.columns import TagColumns
@@ -44,6 +46,7 @@ class Tagging:
     unseen_share: float | None
     details: bool
     review: Path | None
+    tables: TableOptions
 
 
 def open_tagger(origin: Path | Workspace, wanted: dict[str, Any]) -> Tagger:
@@ -54,15 +57,16 @@ def open_tagger(origin: Path | Workspace, wanted: dict[str, Any]) -> Tagger:
     return Tagger(make_export(origin, RunFilter(**wanted)), origin.root, origin.params.device)
 
 
-def read_allowed(path: Path) -> list[tuple[str, str]]:
+def read_allowed(path: Path, encoding: str | None = None) -> list[tuple[str, str]]:
     """A table with a state and an object column, saved in any way that `add` reads."""
-    pairs = []
-    for line, record in open_table(path, Columns(), ("state", "object")).records():
+    pairs, source = [], readings(path, encoding)
+    for line, record in open_table(source, Columns(), ("state", "object")).records():
         if not (record["state"] and record["object"]):
             raise CzslError(
                 f"{path}, line {line}: an allowed pair needs a state and an object. Fill it in or remove it."
             )
         pairs.append((record["state"], record["object"]))
+    warn_of(source.as_read(label for pair in pairs for label in pair))
     return pairs
 
 
@@ -111,11 +115,17 @@ def _print_photos(tagger: Tagger, job: Tagging, depth: int, note: Note, on_error
 
 def _print_sheet(tagger: Tagger, job: Tagging, depth: int, note: Note, on_error: OnError) -> int:
     assert job.sheet is not None
-    sheet, tags = ProductSheet(job.sheet, job.columns, tagger.sheet), {}
+    sheet, tags = ProductSheet(job.sheet, job.columns, job.tables, tagger.sheet), {}
     log.info("%s: %s, with %s.", job.sheet, counted(len(sheet.products), "product"), sheet.described)
+    warn_of(sheet.findings)
+
+    def unreadable(path: Path, cause: str) -> None:
+        name, cause = sheet.unmatched.get(str(path), (path, cause))
+        on_error(name, cause)  # type: ignore[arg-type]  # a Path would spoil a web address
+
     photos, columns = [product.photos for product in sheet.products], tagger.columns(job.allowed)
     with progress_bar("tag", sum(map(bool, photos)), "product") as bar:
-        for place, used, ranked in tag_products(tagger, photos, columns, depth, job.unseen_share, on_error):
+        for place, used, ranked in tag_products(tagger, photos, columns, depth, job.unseen_share, unreadable):
             tags[place] = ranked[: job.top_k]
             note(used, sheet.products[place].name, ranked)
             bar.update()

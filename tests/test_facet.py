@@ -273,3 +273,17 @@ def test_a_fold_never_parts_a_product():
         set(groups[x.indices("train")]) & set(groups[rows]) for x, rows in folds(manifest, np.random.default_rng(0))
     ]
     assert shared == [set()] * 8
+
+
+def test_merging_the_discriminants_keeps_the_scores_and_stores_one_of_them():
+    features = additive_features(MANIFEST, 60)
+    (model, _), inputs = facet(features, 1), torch.tensor(features[:9])
+    for number, name in enumerate(model.stacked(), 1):
+        model.get_buffer(name).fill_(0.01 * number)
+    before = model.eval().pair_scores(inputs)
+    model.merge_experts()
+    assert (model.state_dict()["weights"].shape, model.state_dict()["offsets"].shape) == ((60, 12), (1, 6, 6))
+    prepared = facet(features, 1)[0].eval()  # as a warm start loads it
+    prepared.load_state_dict(model.state_dict())
+    for merged in (model, prepared):
+        torch.testing.assert_close(merged.pair_scores(inputs), before)

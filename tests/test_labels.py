@@ -62,7 +62,7 @@ def test_a_bad_vector_is_refused(tmp_path, text, cause):
         embed(tmp_path, ["navy"], text)
 
 
-def test_the_sentence_encoder_averages_tokens_ignores_padding_and_names_unknown_words(tmp_path):
+def test_the_sentence_encoder_averages_tokens_ignores_padding_and_names_unknown_words(tmp_path, caplog):
     import torch
     from transformers import BertConfig, BertModel, BertTokenizer
 
@@ -75,7 +75,11 @@ def test_the_sentence_encoder_averages_tokens_ignores_padding_and_names_unknown_
     found = embed_labels(["Navy_Blue"], ["red"], EmbedSettings(encoder="encoder"), tmp_path)
     expected = model(torch.tensor([[2, 7, 3]])).last_hidden_state[0].mean(0).detach()
     np.testing.assert_allclose(found.object_vectors[0], expected / expected.norm(), atol=1e-5)
-    with pytest.raises(CzslError, match="cannot read these words: kurta"):
-        embed_labels(["red kurta"], ["red"], EmbedSettings(encoder="encoder"), tmp_path)
+    with pytest.raises(CzslError, match=r"cannot read these words: kurta, 红色, लाल.*paraphrase-multilingual"):
+        embed_labels(["red kurta", "红色", "लाल"], ["red"], EmbedSettings(encoder="encoder"), tmp_path)
+    assert not caplog.text
+    embed_labels(["red", "blue", "réd"], ["red"], EmbedSettings(encoder="encoder"), tmp_path)  # it drops accents
+    assert "the same vector: 'red' and 'réd'. " in caplog.text
+    assert "paraphrase-multilingual" in caplog.text
     with pytest.raises(CzslError, match=r"could not be loaded.*embed\.vectors"):
         embed_labels(["red"], ["red"], EmbedSettings(encoder="nobody/nothing"), tmp_path)

@@ -1,5 +1,6 @@
 """Several processes: two under torchrun on the loopback address, two at one output, and one that is killed."""
 
+import re
 import resource
 import shutil
 import subprocess
@@ -87,7 +88,7 @@ def test_a_write_that_finds_no_room_leaves_the_old_cache_whole(finished, room):
     )
     message = limited.communicate()[1]
     assert limited.returncode == 1
-    assert "no room" in message
+    assert re.search(r"no room to write /\S+/data/features/toy\.h5: ", message)
     assert "Traceback" not in message
     assert Path("data/features/toy.h5").read_bytes() == before
     assert not list(finished.rglob("*.partial"))

@@ -12,7 +12,10 @@ import pytest
 import torch
 from toys import PATTERNS, czsl, error_of, make_photos, read_table, run_stages, set_params
 
+from czsl import CzslError, load
+from pipeline.storage.atomic import atomic_file, atomic_folder
 from pipeline.training import episodic_loop, loop
+from stages.failures import explained
 
 RUN = "toy/open-world/sad-sp-ff-seed0"
 
@@ -169,7 +172,23 @@ def test_running_out_of_room_says_what_to_do(finished, monkeypatch, failure, rem
     assert remedy in error_of("train", "--dataset", "toy", "--seed", "7")
 
 
+@pytest.mark.parametrize("writer", [atomic_file, atomic_folder])
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EDQUOT])
+def test_a_write_that_finds_no_room_names_its_place(tmp_path, writer, code):
+    with pytest.raises(CzslError, match=f"no room to write {tmp_path}/out: "), explained(), writer(tmp_path / "out"):
+        raise OSError(code, "No space left on device")
+
+
+def test_an_unknown_device_is_refused_with_the_choices(released):
+    czsl("export", "--dataset", "toy", "model")
+    with pytest.raises(CzslError, match="auto, cpu, mps, cuda or cuda:N"):
+        load("model", device="gpu")
+    set_params(released, device="AUTO")
+    assert "no device 'AUTO'. Write auto, cpu, mps, cuda or cuda:N" in error_of("check")
+
+
 @pytest.mark.renders
+@pytest.mark.filterwarnings("error:Glyph")
 def test_odd_labels_stay_text_and_small_data_skips_episodes(workspace, tmp_path):
     odd = {"red": "=1+1", "green": "<b>a|b</b>", "teal": r"$\x$", "left": "[x](y)", "right": "@ *z*", "top": "漢字"}
     table = make_photos(tmp_path / "photos", 6, list(odd)[:3], PATTERNS[:3])

@@ -1,29 +1,29 @@
 """Open images as cameras and shops save them, and give them to the backbone as RGB."""
 
 import contextlib
-import io
 import math
-import os
 import struct
-from collections.abc import Iterable, Iterator
+import threading
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
+from pipeline.datasets import codecs
+from pipeline.datasets.colour import shown, white_of
 from pipeline.errors import CzslError, first_line
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 1 << 30
-# Naming the formats keeps Pillow from handing a file to an outside program, as it does with PostScript.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
-# The last three are not readable. They are found all the same, so that they are reported and not passed over.
-SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".heic", ".heif", ".avif"}
-)
 # JPEGs are decoded at half size or less only while this many pixels remain on each side.
 AMPLE_SIDE = 2048
+# A picture of more pixels is converted in bands and reduced to this many, and no two of them are decoded at once.
+HUGE_PIXELS, BAND_PIXELS = 40_000_000, 1 << 22
+_one_huge_picture = threading.Lock()
+# A decoded picture's `info` has this key if its file lacks its end.
+IS_CUT = "czsl: is cut"
+TOO_LARGE = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
 
 if Image.MAX_IMAGE_PIXELS is not None:  # Pillow's own limit would warn of a 100-megapixel phone photo
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -52,24 +52,33 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(content: bytes | Image.Image, least_side: int = AMPLE_SIDE) -> Image.Image:
-    """The upright RGB picture. A JPEG may come reduced, but never to fewer than `least_side` pixels a side."""
+    """The picture as a viewer shows it: upright, and in sRGB.
+
+    A JPEG may come reduced, but never to fewer than `least_side` pixels a side.
+    """
     if not content:
         raise BadImageError("an empty file")
-    too_large = f"more than the limit of {MAX_PIXELS // 10**6} megapixels"
     try:
-        image = Image.open(io.BytesIO(content), formats=FORMATS) if isinstance(content, bytes) else content.copy()
-        if image.width * image.height > MAX_PIXELS:
-            raise BadImageError(too_large)
-        if not (image.width and image.height):
-            raise BadImageError("a picture without pixels")
-        image.draft(None, (least_side, least_side))
-        image.load()
-        return _as_rgb(_upright(image))
+        if not isinstance(content, bytes):
+            return _viewed(_checked(content).copy(), b"")
+        try:
+            file = _checked(codecs.opened(content))
+            with _one_huge_picture if math.prod(file.size) > HUGE_PIXELS else contextlib.nullcontext():
+                image = _viewed(codecs.pixels_of(file, least_side), content)
+                del file  # before the next huge one starts
+            return image
+        except codecs.DAMAGE:
+            if (rest := codecs.salvaged(content, _checked, AMPLE_SIDE)) is None:  # one verdict at any `least_side`
+                raise
+        rest.info[IS_CUT] = True
+        return _viewed(rest, content)
     except UnidentifiedImageError as error:
-        raise BadImageError(f"not a readable {', '.join(FORMATS[:-1])} or {FORMATS[-1]} image") from error
+        raise BadImageError("not a readable JPEG, PNG, WebP, HEIC, AVIF, BMP, GIF or TIFF image") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-        raise BadImageError(too_large) from error
-    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
+        raise BadImageError(TOO_LARGE) from error
+    except codecs.DAMAGE as error:
+        if "MAX_TEXT" in str(error):
+            raise BadImageError(f"past the limit of {codecs.MAX_METADATA_BYTES >> 20} MB of metadata") from error
         raise BadImageError(f"cut or damaged ({first_line(error)})") from error
 
 
@@ -104,49 +113,32 @@ def framed(image: Image.Image, resize: int, crop: int, framing: str, interpolati
     return square
 
 
-def is_litter(name: str) -> bool:
-    """Whether an operating system left this file or folder."""
-    return name.startswith(".") or name.lower() in {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
+def _checked(file: Any) -> Any:
+    if math.prod(file.size) > MAX_PIXELS:
+        raise BadImageError(TOO_LARGE)
+    if not all(file.size):
+        raise BadImageError("a picture without pixels")
+    return file
 
 
-def find_images(paths: Iterable[Path]) -> Iterator[Path]:
-    """Each file as it is, and the images under each folder in sorted order."""
-    for path in paths:
-        if path.is_dir():
-            yield from _walk(path, frozenset())
-        elif not (path.name.startswith("._") or path.name.lower() in {".ds_store", "thumbs.db"}):
-            yield path
-
-
-def _walk(folder: Path, ancestors: frozenset[Path]) -> Iterator[Path]:
-    if (real := folder.resolve()) in ancestors:  # a link back to a folder above
-        return
-    with os.scandir(folder) as listing:
-        entries = sorted((entry.name, entry.is_dir()) for entry in listing if not is_litter(entry.name))
-    for name, is_folder in entries:
-        if is_folder:
-            yield from _walk(folder / name, ancestors | {real})
-        elif Path(name).suffix.lower() in SUFFIXES:
-            yield folder / name
-
-
-def _upright(image: Image.Image) -> Image.Image:
+def _viewed(image: Image.Image, content: bytes) -> Image.Image:
+    """`content` is the file that it was decoded from, if there is one."""
+    is_deep, info = image.mode.startswith(("I", "F")), image.info
+    if (white := white_of(image) if is_deep else None) is None and is_deep:
+        low, high = image.getextrema()
+        raise BadImageError(f"32-bit, with values from {low:g} to {high:g} and no stated white (save it with 16 bits)")
+    colours = info.get("icc_profile"), codecs.colour_codes(content), white
+    if (pixels := image.width * image.height) <= BAND_PIXELS:
+        result = shown(image, *colours)
+    else:
+        factor = math.ceil(math.sqrt(pixels / HUGE_PIXELS))
+        rows = factor * max(1, BAND_PIXELS // (factor * image.width))
+        result = Image.new("RGB", (math.ceil(image.width / factor), math.ceil(image.height / factor)))
+        for top in range(0, image.height, rows):
+            band = shown(image.crop((0, top, image.width, min(top + rows, image.height))), *colours)
+            result.paste(band.reduce(factor), (0, top // factor))
+    result.info = {key: value for key, value in info.items() if key not in ("icc_profile", "transparency")}
     # Cameras write odd EXIF blocks; the pixels are good all the same.
     with contextlib.suppress(ValueError, TypeError, SyntaxError, struct.error):
-        ImageOps.exif_transpose(image, in_place=True)
-    return image
-
-
-def _as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which Pillow's own conversion clips to white
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    if image.has_transparency_data:
-        paper = Image.new("RGBA", image.size, "white")
-        return Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        try:
-            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            return ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-        except (OSError, ImageCms.PyCMSError):
-            pass  # an unusable profile: the plain conversion is what viewers show too
-    return image if image.mode == "RGB" else image.convert("RGB")
+        ImageOps.exif_transpose(result, in_place=True)
+    return result

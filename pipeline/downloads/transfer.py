@@ -12,7 +12,7 @@ from urllib3.util import Retry
 from pipeline.downloads.archives import require_space
 from pipeline.progress import progress_bar
 from pipeline.settings.data import DownloadSettings
-from pipeline.storage.atomic import write_text
+from pipeline.storage.atomic import write_text, writing_to
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,8 @@ def _attempt(address: str, partial: Path) -> None:
                 tag = response.headers.get("ETag", "W/")
                 write_text(validator, response.headers.get("Last-Modified", "") if tag.startswith("W/") else tag)
             total = start + int(length) if length.isdigit() else None
-            with partial.open("ab") as file, progress_bar(partial.name.split(".")[0], total, "B", start) as bar:
+            bar = progress_bar(partial.name.split(".")[0], total, "B", start)
+            with bar, writing_to(partial.parent), partial.open("ab") as file:
                 for chunk in response.iter_content(1 << 16):
                     bar.update(file.write(chunk))
     except requests.exceptions.SSLError as error:

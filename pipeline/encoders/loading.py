@@ -66,12 +66,16 @@ def has_text_tower(backbone: str, base: Path) -> bool:
     return bool(family_of(find_architecture(backbone, base)[0]).text)
 
 
+def framing_of(settings: ExtractSettings, base: Path) -> str:
+    return settings.framing or family_of(find_architecture(settings.backbone, base)[0]).framing
+
+
 def feature_spec(settings: ExtractSettings, base: Path, device: str) -> FeatureSpec:
     """An unfamiliar encoder is built and run before its weights are fetched. Only that, and `fast`, import torch."""
     backbone, config = find_architecture(settings.backbone, base)
     family = family_of(backbone)
     spec = FeatureSpec(backbone, settings.weights_name, "", *settings.sides, config=config, widths=family.widths)
-    spec = replace(spec, framing=settings.framing or family.framing)
+    spec = replace(spec, framing=framing_of(settings, base))
     if family.text:
         side = _trained_side(backbone, json.loads(config).get("vision_config", {}))
         spec = replace(spec, resize=side, crop=side, interpolation=json.loads(config)["interpolation"])

@@ -2,13 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 from torch import nn
 
-from pipeline.datasets.images import AMPLE_SIDE, BadImageError, InMemory, decode, framed, read_bytes
+from pipeline.datasets.images import AMPLE_SIDE, IS_CUT, BadImageError, InMemory, decode, framed, read_bytes
 from pipeline.devices import choose_device
 from pipeline.features.runtimes import cpu_network, torch_network
 from pipeline.features.spec import INT8, FeatureSpec
@@ -22,12 +22,16 @@ MAX_THREADS = 32
 
 @dataclass(frozen=True)
 class Encoded:
-    """A batch: the images that could be read, with their hashes and features (images, width), and the failures."""
+    """A batch: the images that could be read, with their hashes and features (images, width), and the failures.
+
+    `cut` are those of the images whose files lack their ends.
+    """
 
     images: list[Path]
     hashes: list[str]
     features: np.ndarray
     failures: list[tuple[Path, str]]
+    cut: list[Path] = field(default_factory=list)
 
 
 class FeatureExtractor:
@@ -60,13 +64,14 @@ class FeatureExtractor:
             path, content = (image, None) if isinstance(image, Path) else image
             try:
                 content = read_bytes(path) if content is None else content
-                pixels.append(framed(decode(content, self._least_side), *self._frame))
+                pixels.append(framed(picture := decode(content, self._least_side), *self._frame))
             except BadImageError as error:
                 batch.failures.append((path, str(error)))
             else:
                 batch.images.append(path)
+                batch.cut.extend([path] * (IS_CUT in picture.info))
                 batch.hashes.append(hashlib.sha256(content).hexdigest() if isinstance(content, bytes) else "")
         return batch, pixels
 
     def _run(self, batch: Encoded, pixels: list[np.ndarray]) -> Encoded:
-        return Encoded(batch.images, batch.hashes, self._network(np.stack(pixels)), batch.failures) if pixels else batch
+        return replace(batch, features=self._network(np.stack(pixels))) if pixels else batch

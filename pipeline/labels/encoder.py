@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline.errors import CzslError, first_line, some_of
 from pipeline.parallel import batched
+from pipeline.settings.data import MULTILINGUAL_ENCODER
 
 
 def encode_phrases(phrases: Sequence[str], encoder: str) -> np.ndarray:
@@ -24,7 +25,8 @@ def encode_phrases(phrases: Sequence[str], encoder: str) -> np.ndarray:
     if unknown:
         raise CzslError(
             f"The encoder '{encoder}' cannot read these words: {some_of(unknown, 50)}. Give each a spelling under "
-            "embed.spellings in params.yaml, or set embed.encoder to a multilingual one."
+            "embed.spellings in params.yaml, or set embed.encoder to a multilingual one, such as "
+            f"{MULTILINGUAL_ENCODER}."
         )
     vectors = []
     with torch.inference_mode():

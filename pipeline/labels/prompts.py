@@ -16,7 +16,7 @@ from pipeline.features.store import FeatureStore
 from pipeline.labels.words import label_words
 from pipeline.parallel import batched
 from pipeline.progress import progress_bar
-from pipeline.settings.data import EmbedSettings, ExtractSettings
+from pipeline.settings.data import MULTILINGUAL_TOWER, EmbedSettings, ExtractSettings
 from pipeline.storage.code import code_digests
 from pipeline.storage.digests import derived_seed, value_digest
 
@@ -80,7 +80,9 @@ def embed_in_prompts(
 
         network = pretrained_text_tower(tower.backbone, weights, base).to(choose_device(device))
         if unread := [x for kind in words for x in kind if x and not network.can_read(x)]:
-            remedy = "Give each an English spelling under embed.spellings, or use a multilingual backbone."
+            remedy = (
+                f"Spell each in English under embed.spellings, or use a multilingual backbone: {MULTILINGUAL_TOWER}."
+            )
             log.warning("%s cannot read these labels: %s. %s", tower.backbone, some_of(unread), remedy)
         with progress_bar("embed", len(missing), "prompt") as bar:
             for batch in batched(missing, BATCH_PROMPTS):

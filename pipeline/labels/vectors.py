@@ -1,8 +1,9 @@
 """The vectors of a dataset's labels, and their file."""
 
 import contextlib
+import logging
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,12 @@ from pipeline.labels.encoder import encode_phrases, encoder_revision
 from pipeline.labels.prompts import embed_in_prompts
 from pipeline.labels.word_vectors import look_up_phrases
 from pipeline.labels.words import label_words
-from pipeline.settings.data import OWN_TOWER, EmbedSettings, ExtractSettings
+from pipeline.settings.data import MULTILINGUAL_ENCODER, MULTILINGUAL_TOWER, OWN_TOWER, EmbedSettings, ExtractSettings
 from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.digests import value_digest
 from pipeline.storage.formats import Format
+
+log = logging.getLogger(__name__)
 
 LABEL_VECTORS = Format("label vector file", 1, "Run `czsl-stage embed`, or `dvc repro`, to make it again.")
 # A file may also hold the vectors from the backbone's text tower, under this prefix.
@@ -43,6 +46,13 @@ class LabelVectors:
         rows = np.concatenate([self.state_vectors, self.object_vectors])
         digest = value_digest(rows.tobytes().hex())
         return {"width": rows.shape[1], "sha256": digest, "revision": self.revision, "embed": settings.model_dump()}
+
+    def twins(self) -> Iterator[tuple[str, str]]:
+        """Each label that has the vector of an earlier one of its kind, after that one. A blank is no label."""
+        for names, rows in ((self.states, self.state_vectors), (self.objects, self.object_vectors)):
+            is_real = np.array(names) != BLANK
+            is_same = np.tril(rows @ rows.T > 1 - 2e-6, -1) & np.outer(is_real, is_real)
+            yield from ((names[is_same[row].argmax()], names[row]) for row in np.flatnonzero(is_same.any(axis=1)))
 
     def stored(self, prefix: str = "") -> tuple[Arrays, dict[str, object]]:
         """A file's arrays and its description."""
@@ -89,7 +99,8 @@ def embed_labels(
     if tower := label_tower(settings, extract or ExtractSettings(), base):
         with tempfile.TemporaryDirectory() as folder:
             vectors, revision = embed_in_prompts(states, objects, settings, tower, base, cache or Path(folder), device)
-        return _unit_vectors(states, objects, vectors, short_name(tower.weights_name), revision)
+        found = _unit_vectors(states, objects, vectors, short_name(tower.weights_name), revision)
+        return _warned_of_twins(found, f"a multilingual backbone, such as {MULTILINGUAL_TOWER}")
     labels, revision = [*states, *objects], ""
     phrases = [" ".join(label_words(label, settings.spellings)) for label in labels if label != BLANK]
     if settings.vectors is not None:
@@ -99,12 +110,20 @@ def embed_labels(
         vectors, revision = encode_phrases(phrases, encoder), encoder_revision(encoder)
     every = np.tile(vectors.mean(0), (len(labels), 1))  # a missing label could be any
     every[[label != BLANK for label in labels]] = vectors
-    return _unit_vectors(states, objects, every, settings.vectors or settings.encoder, revision)
+    found = _unit_vectors(states, objects, every, settings.vectors or settings.encoder, revision)
+    return _warned_of_twins(found, f"a multilingual embed.encoder, such as {MULTILINGUAL_ENCODER}")
 
 
 def from_own_tower(settings: EmbedSettings) -> EmbedSettings:
     """The settings that give the vectors which the backbone's `features` can be compared with."""
     return settings.model_copy(update={"encoder": OWN_TOWER, "vectors": None})
+
+
+def _warned_of_twins(vectors: LabelVectors, other_encoder: str) -> LabelVectors:
+    if twins := [f"'{first}' and '{second}'" for first, second in vectors.twins()]:
+        remedy = f"Spell them apart under embed.spellings, or use {other_encoder}."
+        log.warning("%s gives these labels the same vector: %s. %s", vectors.origin, some_of(twins), remedy)
+    return vectors
 
 
 def _unit_vectors(

@@ -8,17 +8,13 @@ import numpy as np
 from pipeline.datasets.images import BadImageError, centre_crop, decode, read_bytes
 from pipeline.datasets.manifest import Manifest
 from pipeline.reporting.canvas import COLOURS, canvas, legend_below
+from pipeline.reporting.lettering import Lettering
 from pipeline.reporting.text import shortened
 from pipeline.storage.arrays import Arrays
 
 # The most states and objects whose names can be read on one map.
 MAP_SHAPE = (24, 48)
 THUMBNAIL = 112
-
-
-def pair_name(manifest: Manifest, pair: int) -> str:
-    state, name = divmod(pair, len(manifest.objects))
-    return shortened(f"{manifest.states[state]} {manifest.objects[name]}")
 
 
 def plot_attention(path: Path, title: str, manifest: Manifest, maps: Arrays) -> None:
@@ -30,7 +26,7 @@ def plot_attention(path: Path, title: str, manifest: Manifest, maps: Arrays) -> 
     if (len(rows), len(columns)) != shape:
         title += f"\nthe commonest {len(rows)} of {shape[0]} states and {len(columns)} of {shape[1]} objects"
     size = (max(6.0, 2.4 + 0.16 * len(columns)), 1.7 + 0.15 * len(rows))
-    with canvas(path, title, rows=2, size=size) as panels:
+    with canvas(path, title, rows=2, size=size, labels=(labels := Lettering.of(manifest))) as panels:
         for axes, (name, given, line) in zip(
             panels, (("object", "state", "row"), ("state", "object", "column")), strict=True
         ):
@@ -39,9 +35,9 @@ def plot_attention(path: Path, title: str, manifest: Manifest, maps: Arrays) -> 
             unseen = ((counts > 0) & ~is_seen)[shown]
             axes.plot(*np.nonzero(unseen)[::-1], "D", color=COLOURS[1], markersize=3.5, label="unseen, in test")
             axes.set_xticks(
-                range(len(columns)), [shortened(manifest.objects[index]) for index in columns], rotation=90, size=7
+                range(len(columns)), [shortened(labels.objects[index]) for index in columns], rotation=90, size=7
             )
-            axes.set_yticks(range(len(rows)), [shortened(manifest.states[index]) for index in rows], size=7)
+            axes.set_yticks(range(len(rows)), [shortened(labels.states[index]) for index in rows], size=7)
             axes.set_title(f"{name} attention given the {given}, each {line} scaled from 0 to 1")
         panels[0].figure.colorbar(cells, ax=panels, shrink=0.4)
         legend_below(panels[0])
@@ -49,11 +45,11 @@ def plot_attention(path: Path, title: str, manifest: Manifest, maps: Arrays) -> 
 
 def plot_projections(path: Path, title: str, manifest: Manifest, points: Arrays) -> None:
     """Fig. 4 or 5. A cross marks each pair's mean."""
-    with canvas(path, title, columns=4, size=(2.3, 2.8)) as panels:
+    with canvas(path, title, columns=4, size=(2.3, 2.8), labels=(labels := Lettering.of(manifest))) as panels:
         for axes, code in zip(panels, ("object z", "object z′", "state z", "state z′"), strict=True):
             for pair, colour, marker in zip(np.unique(points["pairs"]), COLOURS, "o^", strict=False):
                 cloud = points[code][points["pairs"] == pair]
-                axes.plot(*cloud.T, marker, color=colour, markersize=3, alpha=0.7, label=pair_name(manifest, pair))
+                axes.plot(*cloud.T, marker, color=colour, markersize=3, alpha=0.7, label=labels.pair(pair))
                 axes.plot(*cloud.mean(0), "X", color=colour, markersize=10, mec="black", zorder=3)
             axes.set(title=code, xticks=[], yticks=[])
         legend_below(panels[0])
@@ -62,7 +58,7 @@ def plot_projections(path: Path, title: str, manifest: Manifest, points: Arrays)
 def plot_gallery(path: Path, title: str, manifest: Manifest, cases: list[dict[str, Any]]) -> None:
     """Fig. 6: a row of photos for each kind of change, under SP's tag and the changed one."""
     columns = max(3, *(len(case["examples"]) for case in cases))
-    with canvas(path, title, columns, len(cases), (1.6, 1.5)) as panels:
+    with canvas(path, title, columns, len(cases), (1.6, 1.5), labels := Lettering.of(manifest)) as panels:
         for axes in panels:
             axes.set(xticks=[], yticks=[], frame_on=False)
         for first, case in zip(range(0, len(panels), columns), cases, strict=True):
@@ -73,4 +69,4 @@ def plot_gallery(path: Path, title: str, manifest: Manifest, cases: list[dict[st
                     axes.imshow(centre_crop(image, THUMBNAIL, THUMBNAIL))
                 except BadImageError:
                     axes.text(0.5, 0.5, "not readable here", ha="center", size=7)
-                axes.set_xlabel(f"{pair_name(manifest, before)}\n→ {pair_name(manifest, after)}", size=7)
+                axes.set_xlabel(f"{labels.pair(before)}\n→ {labels.pair(after)}", size=7)

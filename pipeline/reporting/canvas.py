@@ -1,7 +1,6 @@
 """The look that all plots share."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +8,8 @@ import matplotlib as mpl
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
+
+from pipeline.reporting.lettering import USUAL_FONT, Lettering
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -32,13 +33,17 @@ def legend_below(axes: Axes) -> None:
 
 @contextlib.contextmanager
 def canvas(
-    path: Path, title: str, columns: int = 1, rows: int = 1, size: tuple[float, float] = (4.4, 3.4)
+    path: Path,
+    title: str,
+    columns: int = 1,
+    rows: int = 1,
+    size: tuple[float, float] = (4.4, 3.4),
+    labels: Lettering | None = None,
 ) -> Iterator[list[Axes]]:
-    """Panels of `size` inches each, row by row. The picture is saved when the block ends."""
-    with mpl.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+    """Panels of `size` inches each, row by row, for any `labels`. The picture is saved when the block ends."""
+    with mpl.rc_context(STYLE | ({"font.family": labels.fonts} if labels else {})):  # type: ignore[arg-type]
         figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
-        figure.suptitle(title, fontweight="bold")
+        figure.suptitle(labels.titled(title) if labels else title, fontweight="bold", fontfamily=USUAL_FONT)
         yield list(figure.subplots(rows, columns, squeeze=False).flat)
         path.parent.mkdir(parents=True, exist_ok=True)
         figure.savefig(path, dpi=DPI, metadata={"Software": None})

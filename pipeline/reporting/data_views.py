@@ -1,5 +1,6 @@
 """A dataset's audit: for the terminal, and for its page."""
 
+import unicodedata
 from pathlib import Path
 
 from pipeline.datasets.manifest import Manifest, blank_in, has_both_labels
@@ -56,14 +57,16 @@ def plot_pair_map(path: Path, dataset: str, manifest: Manifest) -> None:
     from matplotlib.patches import Patch
 
     from pipeline.reporting.canvas import COLOURS, canvas
+    from pipeline.reporting.lettering import Lettering
 
     grid, colours = pair_map(manifest), ("#F0F0F0", COLOURS[0], COLOURS[1], "#999999")
     height, width = (
         2.4 + 0.125 * min(count, NAMED_PRIMITIVES) * (count <= NAMED_PRIMITIVES or 0.5) for count in grid.shape
     )
-    with canvas(path, f"{dataset}: states × objects", size=(max(width, 6.0), height)) as (axes,):
+    labels = Lettering.of(manifest)
+    with canvas(path, f"{dataset}: states × objects", size=(max(width, 6.0), height), labels=labels) as (axes,):
         axes.imshow(grid, ListedColormap(colours), vmin=0, vmax=3, aspect="auto", interpolation="nearest")
-        for axis, names, kind in ((axes.yaxis, manifest.states, "state"), (axes.xaxis, manifest.objects, "object")):
+        for axis, names, kind in ((axes.yaxis, labels.states, "state"), (axes.xaxis, labels.objects, "object")):
             if len(names) <= NAMED_PRIMITIVES:
                 shown = [shortened(name) for name in names]
                 axis.set_ticks(range(len(names)), shown, fontsize=7, rotation=90 if kind == "object" else 0)
@@ -85,7 +88,8 @@ def _aligned(title: str, counts: Counts) -> list[str]:
 def _text_map(manifest: Manifest) -> list[str]:
     """States down the side, and the objects' names running downwards above their columns."""
     grid = pair_map(manifest)[: TERMINAL_MAP[0], : TERMINAL_MAP[1]]
-    states, objects = manifest.states[: grid.shape[0]], manifest.objects[: grid.shape[1]]
+    shown = manifest.states[: grid.shape[0]], manifest.objects[: grid.shape[1]]
+    states, objects = ([x if _is_narrow(x) else f"{n}" for n, x in enumerate(names, 1)] for names in shown)
     gap = " " if len(objects) <= TERMINAL_MAP[1] // 2 else ""
     margin, height = min(16, max(map(len, states))), min(8, max(map(len, objects)))
     heads = [gap.join(letters) for letters in zip(*(name[:height].ljust(height) for name in objects), strict=True)]
@@ -93,6 +97,15 @@ def _text_map(manifest: Manifest) -> list[str]:
     names = [""] * height + [shortened(name, margin) for name in states]
     lines = [f"{name:>{margin}} {row}".rstrip() for name, row in zip(names, heads + rows, strict=True)]
     lines.append("   ".join(f"{MARKS[kind]} {KINDS[kind]}" for kind in range(4) if (grid == kind).any()))
+    for kind, labels in zip(("States", "Objects"), shown, strict=True):
+        key = [f"{number} {label}" for number, label in enumerate(labels, 1) if not _is_narrow(label)]
+        lines += [f"{kind}: {', '.join(key)}"] * bool(key)
     if grid.size < len(manifest.states) * len(manifest.objects):
         lines.append("This is a corner of the map. The report has all of it.")
     return lines
+
+
+def _is_narrow(label: str) -> bool:
+    """Whether a terminal gives each of its letters one cell, from left to right."""
+    kinds = (unicodedata.east_asian_width, unicodedata.category, unicodedata.bidirectional)
+    return {kind(letter) for letter in label for kind in kinds}.isdisjoint({"W", "F", "Mn", "Mc", "R", "AL"})

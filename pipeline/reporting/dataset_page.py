@@ -15,6 +15,7 @@ from pipeline.reporting.choice_tables import chosen_table, search_table
 from pipeline.reporting.confidence_views import plot_confidence, threshold_table
 from pipeline.reporting.data_views import audit_markdown, plot_pair_map
 from pipeline.reporting.episodic_tables import NOT_COMPARABLE, errors_table
+from pipeline.reporting.lettering import Lettering
 from pipeline.reporting.open_world_tables import closed_world_table, deployed_table, differences_table, grid_table
 from pipeline.reporting.records import groups, where
 from pipeline.reporting.table import Table
@@ -76,7 +77,14 @@ def dataset_page(
         "## The data",
         *audit_markdown(report.manifest, report.audit),
         "![Which pairs are seen, unseen and absent](pairs.png)",
+        *_key(Lettering.of(report.manifest)),
     ]
+
+
+def _key(labels: Lettering) -> list[str]:
+    cause = "No font that matplotlib knows of has their letters. The Noto fonts have most scripts."
+    rows = "\n".join(f"- {markdown(number)} {markdown(label)}" for number, label in labels.key.items())
+    return ["### Labels that are numbered in the plots", cause, rows] if rows else []
 
 
 def _skipped(runs: list[RunResults]) -> list[str]:

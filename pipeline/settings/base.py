@@ -1,5 +1,6 @@
 """What all settings share: they are frozen, unknown keys are errors, and errors read as sentences."""
 
+import re
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
@@ -14,6 +15,12 @@ Share = Annotated[float, Field(ge=0, le=1)]
 ProperShare = Annotated[float, Field(gt=0, lt=1)]
 Dropout = Annotated[float, Field(ge=0, lt=1)]
 Search = dict[str, Annotated[list[Any], Field(min_length=1)]]
+
+
+def known_device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise ValueError(f"there is no device '{name}'. Write auto, cpu, mps, cuda or cuda:N, in lower case.")
+    return name
 
 
 class Settings(BaseModel):

@@ -1,5 +1,7 @@
 """Settings of the stages that prepare data: download, extract and embed."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -8,6 +10,9 @@ from pipeline.settings.base import Count, NonNegative, ProperShare, Settings, Wh
 
 BENCHMARKS = ("mit", "zappos", "cgqa", "rl-attr", "rl-act")
 RESNET18, SIGLIP = "timm/resnet18.a1_in1k", "google/siglip-base-patch16-224"
+# What messages suggest for labels that are not English.
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+MULTILINGUAL_TOWER = "google/siglip2-base-patch16-224"
 # What `czsl.train` and the `photos` preset extract with.
 FOR_PHOTOS = {"backbone": SIGLIP, "framing": "squash"}
 # As `embed.encoder`, this stands for the text tower of `extract.backbone`.
@@ -15,6 +20,7 @@ OWN_TOWER = "backbone"
 # 224 pixels become 128. At 112 a ResNet ends in as many places, and is less accurate.
 FAST_SHARE = 4 / 7
 FAST_LEAST_CROP = 96
+SOME_ENCODINGS = "cp1251, gbk, shift_jis or mac_roman"
 
 
 class Columns(Settings):
@@ -32,7 +38,27 @@ class Columns(Settings):
         return [self.state] if isinstance(self.state, str) else list(dict.fromkeys(self.state or []))
 
 
-class Source(Settings):
+class TableOptions(Settings):
+    """`encoding` is that of a table which is not Unicode, and `images` the folder to look in for its photos."""
+
+    encoding: str | None = None
+    images: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, name: str | None) -> str | None:
+        try:
+            "a".encode(name or "utf-8")
+        except (LookupError, ValueError) as error:
+            raise ValueError(f"there is no encoding '{name}'. Give one such as {SOME_ENCODINGS}.") from error
+        return name
+
+    @property
+    def images_folder(self) -> Path | None:
+        return Path(os.path.normpath(Path(self.images).expanduser().absolute())) if self.images else None
+
+
+class Source(TableOptions):
     """A dataset of the user's, as `czsl-stage add` registers it.
 
     `added_in` is where the workspace then lay, so that `path` can be found again when the two have moved together.
@@ -55,6 +81,7 @@ class Source(Settings):
         flags = [
             word for role in named for name in named[role] for word in (f"--{role.replace('_', '-')}-column", name)
         ]
+        flags += [f"--{key}={value}" for key in TableOptions.model_fields if (value := getattr(self, key))]
         return flags + ["--skip-bad-images"] * self.skip_bad_images + name_flags(self.states, self.objects)
 
 

@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from pipeline.errors import CzslError, suggestion
 from pipeline.models.registry import ALL, NAME_PATTERN, NAME_RULE, Entry
-from pipeline.settings.base import Count, Positive, Settings, Share, Whole, parse
+from pipeline.settings.base import Count, Positive, Settings, Share, Whole, known_device, parse
 from pipeline.settings.data import BENCHMARKS, DownloadSettings, EmbedSettings, ExtractSettings, Source
 from pipeline.settings.episodic import FIT_KEYS, EpisodeSettings, EpisodicConfig, EpisodicTrainSettings
 from pipeline.settings.training import EndToEndSettings, TrainingConfig, TrainSettings
@@ -104,7 +104,7 @@ class Params(DatasetParams):
     episodic_models: list[str] = ["meta-facet", "metacgl", "visprod"]
     modes: Annotated[list[Literal["ff", "end-to-end"]], Field(min_length=1)] = ["ff"]
     seeds: Annotated[list[Annotated[Whole, Field(lt=2**63)]], Field(min_length=1)] = [0]
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, AfterValidator(known_device)] = "auto"
     memory_gb: Positive | None = None
     distributed: DistributedSettings = DistributedSettings()
     plugins: list[str] = []

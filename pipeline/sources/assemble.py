@@ -2,22 +2,22 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
 from pipeline.datasets.manifest import Manifest, Row, has_both_labels
 from pipeline.episodes.sampler import NoEpisodesError
-from pipeline.errors import CzslError
+from pipeline.errors import CzslError, some_of
 from pipeline.settings.data import SplitSettings
 from pipeline.settings.episodic import EpisodeSettings
 from pipeline.sources.audit import Audit, audit_manifest
 from pipeline.sources.copies import kept_together, swallows_pairs
 from pipeline.sources.episodic_splits import draw_episodic_split, forms_episodes
-from pipeline.sources.inventory import take_inventory
+from pipeline.sources.inventory import CUT, OFF_CENTRE, take_inventory
 from pipeline.sources.kept_splits import KeptSplits, with_old_episodic_splits, with_old_splits
-from pipeline.sources.listing import Listing
+from pipeline.sources.listing import AsRead, Listing
 from pipeline.sources.splits import complete_splits, lacking_splits
 
 # A picture that products with this many different labels share is a size chart or a placeholder.
@@ -39,21 +39,37 @@ def check_images(listing: Listing, memo: Path, may_skip: int | None, remedy: str
         "Rows that stand more than once, and are used once", (row.image for row in distinct if distinct[row] > 1)
     )
     inventory = take_inventory((row.image for row in distinct), memo, find_copies)
-    bad = [f"{path}: {problem}".encode(errors="replace").decode() for path, problem in inventory.problems.items()]
+    causes = (": ".join(listing.unmatched.get(problem[0], problem)) for problem in inventory.problems.items())
+    bad = [cause.encode(errors="replace").decode() for cause in causes]
+    caution = "".join(f" {x.title}: {some_of(x.items)}." for x in listing.findings if isinstance(x, AsRead))
     if not inventory.hashes:
+        where = " Photos are looked for beside the table: check where it lies, or name their folder with --images."
         raise CzslError(
-            f"{listing.origin}: none of its {len(bad):,} images can be used, starting with {bad[0]}. "
-            "Paths in a table are relative to the table: check where it lies."
+            f"{listing.origin}: none of its {len(bad):,} images can be used, starting with {bad[0]}."
+            + where * bad[0].endswith("missing")
+            + caution
         )
     if may_skip is not None and len(bad) > may_skip:
         lines = "".join(f"\n  {line}" for line in bad)
-        raise CzslError(f"{listing.origin}: {len(bad):,} images cannot be used:{lines}\n{remedy}")
+        raise CzslError(f"{listing.origin}: {len(bad):,} images cannot be used:{lines}\n{remedy}{caution}")
     listing.note("Images left out for being missing or unreadable", bad)
+    listing.note("Images that lack their last bytes, and are used without them", inventory.remarks[CUT])
+    listing.off_centre = inventory.remarks[OFF_CENTRE]
     listing.rows = [
         row._replace(sha256=inventory.hashes[row.image]) for row in distinct if row.image in inventory.hashes
     ]
     listing.copies, listing.colours = inventory.copies, {key: x[:3] for key, x in inventory.signatures.items()}
     _leave_out_stock_pictures(listing)
+
+
+def note_framing(listing: Listing, framing: Callable[[], str]) -> None:
+    """For a listing whose images are checked. `framing` is asked only if it matters, as that may take the network."""
+    if listing.off_centre and framing() == "crop":
+        listing.note(
+            "Long pictures whose subject the centre crop mostly cuts off, unless you set extract.framing to pad or "
+            "squash",
+            listing.off_centre,
+        )
 
 
 def _leave_out_stock_pictures(listing: Listing) -> None:

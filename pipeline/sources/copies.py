@@ -20,17 +20,22 @@ LEAF, TREES = 2048, 12
 Link = tuple[str, str]
 
 
-def signature(image: Image.Image) -> bytes:
-    """The foreground's colour in three bytes, and the perceptual hash, which is blind to colour.
+def thumbnail(image: Image.Image) -> Image.Image:
+    return image.resize((SIGNATURE_SIDE, SIGNATURE_SIDE), Image.Resampling.BILINEAR, reducing_gap=2)
 
-    A pixel counts as foreground by its squared distance from the mean colour of the picture's edge.
-    """
+
+def foreground(pixels: np.ndarray) -> np.ndarray:
+    """A pixel counts by its squared distance from the mean colour of the picture's edge. (height, width)."""
+    edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]).mean(0)
+    return np.square(pixels - edge).sum(2) + 1
+
+
+def signature(image: Image.Image) -> bytes:
+    """The foreground's colour in three bytes, and the perceptual hash, which is blind to colour."""
     import imagehash
 
-    small = image.resize((SIGNATURE_SIDE, SIGNATURE_SIDE), Image.Resampling.BILINEAR, reducing_gap=2)
-    pixels = np.asarray(small, np.float32)
-    edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]]).mean(0)
-    weights = np.square(pixels - edge).sum(2).ravel() + 1
+    pixels = np.asarray(small := thumbnail(image), np.float32)
+    weights = foreground(pixels).ravel()
     colour = (weights @ pixels.reshape(-1, 3) / weights.sum()).round().astype(np.uint8)
     return colour.tobytes() + np.packbits(imagehash.phash(small, HASH_SIDE).hash).tobytes()
 

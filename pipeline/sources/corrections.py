@@ -10,15 +10,18 @@ from typing import NamedTuple
 from pipeline.datasets.manifest import BLANK, Row
 from pipeline.errors import CzslError
 from pipeline.settings.data import Columns
+from pipeline.sources.cells import Readings
 from pipeline.sources.header import Table, column_key, open_table
 from pipeline.sources.listing import Listing, tidy
-from pipeline.sources.locator import Locator
+from pipeline.sources.table import locator_for
 from pipeline.storage.formats import Format
 
 CORRECTIONS = Format("table of corrections", 1, "Save it again from the review page.")
 # The column that marks the page's table, and holds its format version.
 VERSION_COLUMN = "czsl_corrections"
 STATE_PREFIX = "state:"
+# How the review page names its tables.
+CORRECTIONS_NAME = "corrections*.csv"
 
 
 class Correction(NamedTuple):
@@ -38,10 +41,10 @@ def corrections_header(columns: list[str], by_name: bool) -> list[str]:
     return ["image", *states, "object", "group", "rechecked", VERSION_COLUMN]
 
 
-def open_corrections(path: Path) -> Table | None:
+def open_corrections(source: Readings) -> Table | None:
     """None for any other table."""
     with contextlib.suppress(CzslError):
-        table = open_table(path, Columns(image="image", object="object", group="group"), ("image", "object", "group"))
+        table = open_table(source, Columns(image="image", object="object", group="group"), ("image", "object", "group"))
         return table if column_key(VERSION_COLUMN) in map(column_key, table.header) else None
     return None
 
@@ -52,9 +55,18 @@ def state_columns(table: Table) -> dict[str, int]:
     return {name[1] or "state": place for name, place in names if name}
 
 
-def read_corrections(table: Table, columns: list[str]) -> Iterator[Correction]:
-    """For a listing with those `columns`."""
-    states, locate = {column_key(name): x for name, x in state_columns(table).items()}, Locator(table.path.parent)
+def read_corrections(table: Table, listing: Listing, images: Path | None) -> list[Correction]:
+    """If the photos have moved since it was saved, they are looked for beside the listing's own table too."""
+    written, beside = list(_corrections(table, listing.columns)), listing.origin
+    locator = locator_for(table, images, [beside if beside.is_dir() else beside.parent])
+    matches = locator.match(x.row.image for x in written)
+    listing.unmatched |= matches.problems
+    listing.findings += table.source.as_read(label or "" for x in written for label in x.labels)
+    return [x._replace(row=x.row._replace(image=matches.paths[x.row.image])) for x in written]
+
+
+def _corrections(table: Table, columns: list[str]) -> Iterator[Correction]:
+    states = {column_key(name): x for name, x in state_columns(table).items()}
     if "state" in map(str.casefold, table.header) and len(columns) == 2:
         states = {column_key(columns[0]): states["state"]}
     if not states.keys() & set(map(column_key, columns[:-1])):
@@ -71,7 +83,7 @@ def read_corrections(table: Table, columns: list[str]) -> Iterator[Correction]:
         CORRECTIONS.check_version(table.path, version or CORRECTIONS.version)  # a row that was typed in may lack it
         labels = [None if place is None else _as_typed(tidy(cells[place])) or BLANK for place in places]
         if record["image"]:
-            row = Row(locate(_as_typed(record["image"])), "", "", group=_as_typed(record["group"]))
+            row = Row(_as_typed(record["image"]), "", "", group=_as_typed(record["group"]))
             yield Correction(row, labels, named.get("rechecked", "").casefold() == "yes")
 
 

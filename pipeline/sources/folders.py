@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Collection
 from pathlib import Path
 
-from pipeline.datasets.images import find_images
+from pipeline.datasets.files import PASSED_OVER, find_images
 from pipeline.datasets.manifest import BLANK, Row
 from pipeline.errors import CzslError, some_of
 from pipeline.sources.listing import MAX_ROWS, Listing, split_named, tidy
@@ -12,7 +12,7 @@ from pipeline.sources.listing import MAX_ROWS, Listing, split_named, tidy
 
 def read_folders(root: Path, absent: str | None = None, one_label: bool = False) -> Listing:
     """If "state" or "object" is `absent`, a folder's name is the other. With `one_label`, single words are objects."""
-    images = list(itertools.islice(find_images([root]), MAX_ROWS + 1))
+    images = list(itertools.islice(find_images([root], (others := list[Path]()).append), MAX_ROWS + 1))
     folders = [image.relative_to(root).parts[:-1] for image in images]
     tops = {names[0] for names in folders if names}
     splits = [""] * len(images)
@@ -38,6 +38,7 @@ def read_folders(root: Path, absent: str | None = None, one_label: bool = False)
         else:
             unlabelled.append(str(image.relative_to(root)))
     listing.note("Images left out for lying in no labelled folder", unlabelled)
+    listing.note(PASSED_OVER, (str(path.relative_to(root)) for path in others))
     return listing
 
 

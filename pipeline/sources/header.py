@@ -2,13 +2,14 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import CzslError, some_of, suggestion
 from pipeline.settings.data import Columns
-from pipeline.sources.cells import Grid, readings
+from pipeline.sources.cells import Grid, Readings, UnreadableTableError, readings
+from pipeline.sources.entries import Entry, names_a_picture
 from pipeline.sources.listing import tidy
 
 HEADER_SEARCH_ROWS = 50
@@ -16,22 +17,25 @@ ABSENT = "none"
 # The role's own name settles a doubt between the others.
 USUAL_NAMES = {
     "image": "image images img file files filename path filepath imagepath imagefile imagename imagefilename imgpath "
-    "photo picture",
+    "photo picture filenames",
     "state": "state states attr attrs attribute attributes colour color basecolour basecolor material texture "
     "condition adjective",
     "object": "object objects obj objs category class type articletype producttype product item noun",
     "split": "split splits set subset partition",
     "episodic_split": "episodicsplit episodesplit fewshotsplit",
 }
+# Where no column has such a name for the photo, or holds pictures' file names, one of these gives them by their ids.
+ID_NAMES = ("imageid imgid photoid pictureid fileid", "id idcode")
 # Each role's column by name, or None to guess. Further columns of a kind have roles such as "state 2".
 Wanted = dict[str, str | None]
 
 
 class MissingColumnError(CzslError):
-    """`header` is the row that came nearest, and `roles` are what it lacks."""
+    """`header` is the row that came nearest, `roles` are what it lacks, and `columns` those that were looked for."""
 
     header: Sequence[str] = ()
     roles: Sequence[str] = ()
+    columns = Columns()
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class Table:
     header: list[str]
     positions: dict[str, int]
     body: Grid
+    source: Readings
 
     def describe(self) -> str:
         return ", ".join(f"{role} from '{self.header[column]}'" for role, column in self.positions.items())
@@ -74,27 +79,50 @@ class Table:
 
 
 def open_table(
-    path: Path, columns: Columns, required: Sequence[str], optional: Sequence[str] = (), grids: Iterable[Grid] = ()
+    source: Path | Readings, columns: Columns, required: Sequence[str], optional: Sequence[str] = ()
 ) -> Table:
-    """The header is the first row with a column for each required role. `grids` stand in for the file's content."""
-    wanted, nearest = _wanted(path, columns), (0, 0, list[str]())
-    required = [*required, *(role for role in wanted if role.split()[0] in set(required) - {role})]
-    for grid in grids or readings(path):
-        for _, cells in _top(grid):
+    """The header is the first row with a column for each required role."""
+    source = readings(source) if isinstance(source, Path) else source
+    path, nearest, below = source.path, (0, 0, list[str]()), list[list[str]]()
+    wanted = _wanted(path, columns)
+    roles = [*required, *(role for role in wanted if role.split()[0] in set(required) - {role})]
+    for grid in source:
+        top = list(_top(grid))
+        for place, (_, cells) in enumerate(top, 1):
             header = [tidy(cell) for cell in cells]
-            matches = {role: _candidates(header, role, wanted) for role in (*required, *optional)}
-            matches |= _numbered_images(header, wanted) if "image" in required else {}
-            count = len({matches[role][0] for role in required if matches[role]})
-            if all(matches[role] for role in required):
-                return Table(path, header, _settle(path, header, matches, wanted), grid)
+            matches = {role: _candidates(header, role, wanted) for role in (*roles, *optional)}
+            matches |= _numbered_images(header, wanted) if "image" in roles else {}
+            count = len({matches[role][0] for role in roles if matches[role]})
+            if all(matches[role] for role in roles):
+                body = itertools.chain(top[place:], grid)
+                return Table(path, header, _settle(source, header, matches, columns), body, source)
             if (count, width := sum(map(bool, header))) > nearest[:2]:
-                nearest = (count, width, header)
+                nearest, below = (count, width, header), [cells for _, cells in top[place:]]
     header = nearest[2]
     if not header:
-        names = ", ".join(wanted[role] or role for role in required)
-        raise CzslError(f"{path} is empty. Give it a header row with the columns {names}.")
-    missing = [role for role in required if not _candidates(header, role, wanted)]
-    raise _missing(path, header, [x for x in missing if x != "image" or not _numbered_images(header, wanted)], wanted)
+        names = ", ".join(wanted[role] or role for role in roles)
+        raise UnreadableTableError(f"{path} is empty. Give it a header row with the columns {names}.")
+    missing = [role for role in roles if not _candidates(header, role, wanted)]
+    missing = [role for role in missing if role != "image" or not _numbered_images(header, wanted)]
+    if "image" in missing and not columns.image and (name := _photo_column(header, below, columns)):
+        return open_table(source, columns.model_copy(update={"image": name}), required, optional)
+    raise _missing(source, header, missing, columns)
+
+
+def _photo_column(header: list[str], rows: list[list[str]], columns: Columns) -> str | None:
+    """The one spare column whose cells name pictures' files, or else a column of ids, or else one of addresses."""
+    if any(map(names_a_picture, header)):  # it is no header
+        return None
+    spare, files, addresses = spare_columns(header, columns), [], []
+    for column, name in (entry for entry in enumerate(header) if entry[1] in spare):
+        cells = [cell.strip() for row in rows for cell in row[column : column + 1] if cell.strip()]
+        if cells and all(not Entry.of(cell).path for cell in cells):
+            addresses += [name] * bool(any(map(names_a_picture, cells)) or re.search("(?i)im(a?g)|photo", name))
+        elif sum(map(names_a_picture, cells)) > len(cells) / 2:
+            files.append(name)
+    ids = ([name for name in spare if column_key(name) in usual.split()] for usual in ID_NAMES)
+    names = next(filter(None, (files, *ids, addresses[:1])), [])
+    return names[0] if len(names) == 1 else None
 
 
 def spare_columns(header: list[str], columns: Columns) -> list[str]:
@@ -161,7 +189,8 @@ def _flag(role: str) -> str:
     return f"--{role.split()[0].replace('_', '-')}-column"
 
 
-def _settle(path: Path, header: list[str], matches: dict[str, list[int]], wanted: Wanted) -> dict[str, int]:
+def _settle(source: Readings, header: list[str], matches: dict[str, list[int]], columns: Columns) -> dict[str, int]:
+    wanted = _wanted(path := source.path, columns)
     for role, places in matches.items():
         names = [f"'{header[column]}'" for column in places]
         if len(places) > 1:
@@ -169,22 +198,24 @@ def _settle(path: Path, header: list[str], matches: dict[str, list[int]], wanted
             remedy += " To learn several, give that flag once for each." * (role == "state" and len(set(names)) > 1)
             raise CzslError(f"{path}: the {role} column could be {' or '.join(names)}. {remedy}")
         if not places and wanted[role] not in (None, ABSENT):
-            raise _missing(path, header, [role], wanted)
+            raise _missing(source, header, [role], columns)
     positions = {role: places[0] for role, places in matches.items() if places}
     if len(set(positions.values())) < len(positions):
         raise CzslError(f"{path}: one column is named for two roles. Give each --…-column flag its own.")
     return positions
 
 
-def _missing(path: Path, header: list[str], roles: list[str], wanted: Wanted) -> CzslError:
-    names = [name[:40] for name in header if name]
+def _missing(source: Readings, header: list[str], roles: list[str], columns: Columns) -> CzslError:
+    path, names = source.path, [name[:40] for name in header if name]
+    wanted, caution = _wanted(path, columns), f" {source.caution}".rstrip()
     for role in roles:
         if (named := wanted[role]) is not None:
-            return CzslError(f"{path} has no column '{named}' for {_flag(role)}. {suggestion(named, names)}")
+            return CzslError(f"{path} has no column '{named}' for {_flag(role)}. {suggestion(named, names)}{caution}")
     error = MissingColumnError(
         f"{path}: no {' or '.join(roles)} column was found among {some_of([repr(name) for name in names], 20)}. "
         f"Name it with {' and '.join(map(_flag, roles))}, or add a header row."
         + (f" To learn one label alone, give `{_flag(roles[0])} none`." if "image" not in roles else "")
+        + caution
     )
-    error.header, error.roles = header, roles
+    error.header, error.roles, error.columns = header, roles, columns
     return error

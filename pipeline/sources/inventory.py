@@ -10,33 +10,46 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline.datasets.images import BadImageError, decode, read_bytes
+import numpy as np
+from PIL import Image
+
+from pipeline.datasets.images import IS_CUT, BadImageError, decode, read_bytes
 from pipeline.errors import CzslError
 from pipeline.parallel import batched, ordered_map, usable_cores
 from pipeline.progress import progress_bar
-from pipeline.sources.copies import SIGNATURE_SIDE, Link, near_copies, signature
+from pipeline.sources.copies import SIGNATURE_SIDE, Link, foreground, near_copies, signature, thumbnail
+from pipeline.storage.code import code_digests
 from pipeline.storage.formats import Format
 
 INVENTORY = Format("image inventory", 1, "It is made again.")
 # A smaller file is mostly Python's work, and threads would only queue for its lock.
 THREADED_BYTES = 1 << 14
+# A picture is off centre if its middle square holds less than this share of its foreground.
+CENTRED_SHARE = 0.5
+CUT, OFF_CENTRE = "cut", "off centre"
 
 
 class Inventory(NamedTuple):
-    """By path: the hash of each good image, and what is wrong with each other one. `signatures` are by hash."""
+    """By path: the hash of each good image, and what is wrong with each other one. `signatures` are by hash.
+
+    `remarks` lists the good images that are `CUT`, and those that are `OFF_CENTRE`.
+    """
 
     hashes: dict[str, str]
     problems: dict[str, str]
     signatures: dict[str, bytes]
     copies: list[Link]
+    remarks: dict[str, list[str]]
 
 
 def take_inventory(paths: Iterable[str], memo: Path, find_copies: bool = False) -> Inventory:
-    """The memo has each file's stamp, its hash and any signature, and the near copies among them."""
+    """The memo has each file's stamp, hash, remarks and any signature, and the near copies, by this code."""
     stored: dict[str, Any] = {}
     with contextlib.suppress(CzslError):
         stored = INVENTORY.read_json(memo)
-    known = {path: entry for path, entry in stored.get("files", {}).items() if len(entry) == 2 + find_copies}
+    code = code_digests([__name__])
+    stored = stored if stored.get("code") == code else {}
+    known = {path: entry for path, entry in stored.get("files", {}).items() if len(entry) == 3 + find_copies}
     stamps = {path: _stamp(path) for path in paths}
     files = {path: known[path] for path, stamp in stamps.items() if path in known and known[path][0] == stamp}
     problems: dict[str, str] = {}
@@ -50,14 +63,17 @@ def take_inventory(paths: Iterable[str], memo: Path, find_copies: bool = False) 
                 files |= {path: [stamps[path], *entry] for path, entry in good.items()}
                 problems |= bad
                 bar.update(len(good) + len(bad))
-    signatures = {entry[1]: bytes.fromhex(entry[2]) for entry in files.values()} if find_copies else {}
+    signatures = {entry[1]: bytes.fromhex(entry[3]) for entry in files.values()} if find_copies else {}
     if files != known:
         is_same = signatures.keys() == {entry[1] for entry in known.values()} and "copies" in stored
         copies = stored["copies"] if is_same else near_copies(signatures) if signatures else []
-        INVENTORY.write_json(memo, stored := {"files": files, "copies": copies})
+        INVENTORY.write_json(memo, stored := {"code": code, "files": files, "copies": copies})
     in_order = {path: problems[path] for path in new if path in problems}
     hashes = {path: entry[1] for path, entry in files.items()}
-    return Inventory(hashes, in_order, signatures, list(map(tuple, stored.get("copies", []))))
+    remarks = {
+        kind: [path for path in stamps if path in files and kind in files[path][2]] for kind in (CUT, OFF_CENTRE)
+    }
+    return Inventory(hashes, in_order, signatures, list(map(tuple, stored.get("copies", []))), remarks)
 
 
 def _stamp(path: str) -> str:
@@ -92,7 +108,16 @@ def _inspect(paths: list[str], signed: bool) -> tuple[dict[str, list[str]], dict
                 raise BadImageError("its name is not UTF-8")
             content = read_bytes(Path(path))
             image = decode(content, least_side=SIGNATURE_SIDE if signed else 1)
-            good[path] = [hashlib.sha256(content).hexdigest(), *([signature(image).hex()] if signed else [])]
+            remarks = ", ".join([CUT] * (IS_CUT in image.info) + [OFF_CENTRE] * (signed and _is_off_centre(image)))
+            good[path] = [hashlib.sha256(content).hexdigest(), remarks, *([signature(image).hex()] if signed else [])]
         except BadImageError as error:
             bad[path] = str(error)
     return good, bad
+
+
+def _is_off_centre(image: Image.Image) -> bool:
+    if (kept := min(image.size) / max(image.size)) > 0.8:
+        return False
+    weights = foreground(np.asarray(thumbnail(image), np.float32)).sum(axis=int(image.height > image.width))
+    before = np.interp([(1 - kept) / 2, (1 + kept) / 2], np.linspace(0, 1, len(weights) + 1), [0, *weights.cumsum()])
+    return bool(before[1] - before[0] < CENTRED_SHARE * weights.sum())

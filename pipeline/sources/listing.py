@@ -1,5 +1,6 @@
 """What every reader returns: labelled image paths, and what it noticed on the way."""
 
+import logging
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -9,17 +10,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.datasets.manifest import BLANK, ListedPair, Row
-from pipeline.errors import CzslError, counted
+from pipeline.errors import CzslError, counted, some_of
+
+log = logging.getLogger(__name__)
 
 MAX_ROWS = 2_000_000
 MAX_PRIMITIVES = 5_000
+MAX_PAIRS = 1_000_000
 MAX_LABEL_LENGTH = 200
+SHOWN_LABELS = 20
 # Lies in a folder whose pictures czsl wrote, and holds the digest of what they were made from.
 WRITTEN_MARK = ".czsl-stamp"
 SPLIT_NAMES = {
     "train": ("train", "training", "trn", "tr"),
     "val": ("val", "valid", "validation", "validate", "dev"),
-    "test": ("test", "testing", "tst"),
+    "test": ("test", "testing", "tst", "eval", "evaluation"),
     "": ("", "na", "n/a", "none", "null", "nan", "-", "unused"),
 }
 
@@ -31,13 +36,26 @@ class Finding(NamedTuple):
     items: list[str]
 
 
+class AsRead(Finding):
+    """The encoding that was taken for a table that is not Unicode, and its labels as they then read."""
+
+
+def warn_of(findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        shown = some_of(finding.items, SHOWN_LABELS if isinstance(finding, AsRead) else 3)
+        log.warning("%s (%s): %s", finding.title, f"{len(finding.items):,}", shown)
+
+
 @dataclass
 class Listing:
     """Each row's `image` is an absolute path, and its hash is not yet known.
 
     `columns` name the state columns and then the object's. A row holds the first state, and `more_states` any others,
-    by image. `checked` are the images whose doubtful labels have had a second look. Once the images have been
-    read, `copies` links the hashes of near copies, and `colours` has each hash's foreground colour.
+    by image. `checked` are the images whose doubtful labels have had a second look. A table's `listed` are all the
+    images that it names, `unmatched` says why some have no file, and `several` are labels that it gave as a list.
+
+    Once the images have been read, `copies` links the hashes of near copies, `colours` has each hash's foreground
+    colour, and `off_centre` are the images whose subject a centre crop would miss.
     """
 
     origin: Path
@@ -50,6 +68,10 @@ class Listing:
     group_column: str = ""
     more_states: dict[str, Sequence[str]] = field(default_factory=dict)
     checked: set[str] = field(default_factory=set)
+    unmatched: dict[str, tuple[str, str]] = field(default_factory=dict)
+    listed: set[str] = field(default_factory=set)
+    several: set[str] = field(default_factory=set)
+    off_centre: list[str] = field(default_factory=list)
     copies: list[tuple[str, str]] = field(default_factory=list)
     colours: dict[str, bytes] = field(default_factory=dict)
 
@@ -63,6 +85,13 @@ class Listing:
         self.rows.append(row)
         if more_states:
             self.more_states[row.image] = more_states
+
+    def take_notes_of(self, other: "Listing") -> None:
+        """For a listing that gains the other's rows."""
+        self.findings += other.findings
+        self.listed |= other.listed
+        self.unmatched |= other.unmatched
+        self.several |= other.several
 
     def labels_of(self, row: Row) -> list[str]:
         """In the order of `columns`."""
@@ -118,10 +147,20 @@ def note_odd_labels(listing: Listing) -> None:
         blank += [f"{name} ({counted(counts[BLANK], 'photo')})"] * (BLANK in counts and len(counts) > 1)
         for label in sorted(counts):
             parts = [part.strip() for part in re.split(r"[,;/|&+]| and ", label.casefold()) if part.strip()]
-            if len(parts) > 1 and known.issuperset(parts):
+            if label in listing.several or (len(parts) > 1 and known.issuperset(parts)):
                 several.append(f"{name} '{label}' ({counted(counts[label], 'photo')})")
     listing.note("Columns with blank cells, whose photos are used for their other labels", blank)
     listing.note("Cells that list several labels, and are learnt as one new label unless you choose one", several)
+
+
+def check_pairs(origin: object, states: int, objects: int) -> None:
+    """`states` are those of all state columns together."""
+    if states * objects > MAX_PAIRS:
+        raise CzslError(
+            f"{origin}: {states:,} states × {objects:,} objects make {states * objects:,} pairs, and the limit is "
+            f"{MAX_PAIRS:,}. Check that both are labels, not ids or descriptions. If they are, merge the rarest, or "
+            "make a model for each part of the objects."
+        )
 
 
 def check_limits(listing: Listing) -> None:
@@ -140,3 +179,5 @@ def check_limits(listing: Listing) -> None:
                 f"{listing.origin}: the {primitive} '{longest[:40]}…' is longer than the limit of "
                 f"{MAX_LABEL_LENGTH} characters. {remedy}"
             )
+    *states, objects = (len(set(listing.labels_in(column)) - {BLANK}) for column in range(len(listing.columns)))
+    check_pairs(listing.origin, sum(states), objects)

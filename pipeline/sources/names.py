@@ -1,25 +1,31 @@
 """States and objects that are given by name alone."""
 
 import csv
+import itertools
+import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline.datasets.manifest import ListedPair
+from pipeline.datasets.manifest import BLANK, ListedPair
 from pipeline.errors import CzslError
 from pipeline.sources.cells import TABLE_SUFFIXES, readings
-from pipeline.sources.listing import MAX_LABEL_LENGTH, MAX_PRIMITIVES, Listing, tidy
+from pipeline.sources.header import USUAL_NAMES, column_key
+from pipeline.sources.listing import MAX_LABEL_LENGTH, MAX_PRIMITIVES, Listing, check_pairs, tidy, warn_of
+
+log = logging.getLogger(__name__)
 
 Names = str | Path | Iterable[str]
+HEADINGS = "name names label labels colours colors materials categories classes types"
 
 
-def read_names(given: Names, kind: str) -> list[str]:
+def read_names(given: Names, kind: str, encoding: str | None = None) -> list[str]:
     """`given` is the names, one text with commas between them, or a file of them. `kind` is "state" or "object".
 
     Names that differ in letter case alone are one, spelt as it first is.
     """
     if isinstance(given, Path) or (isinstance(given, str) and _is_file(given)):
-        given = _listed_in(Path(given).expanduser(), kind)
+        given = _listed_in(Path(given).expanduser(), kind, encoding)
     elif isinstance(given, str):
         given = [name for line in csv.reader(given.splitlines(), skipinitialspace=True) for name in line]
     names: dict[str, str] = {}
@@ -45,14 +51,32 @@ def add_names(listing: Listing, states: list[str], objects: list[str]) -> None:
     listing.imageless += [ListedPair(state, x, "") for x in map(tidy, objects) if x.casefold() not in known_objects]
 
 
+def check_names(listing: Listing, states: list[str], objects: list[str]) -> None:
+    """The limit on pairs, with the names that `add_names` will add once the images have been checked."""
+    if states or objects:
+        columns = [set(listing.labels_in(column)) - {BLANK} for column in range(len(listing.columns))]
+        sizes = [len(columns[0].union(states)), *map(len, columns[1:-1])]
+        check_pairs(listing.origin, sum(sizes), len(columns[-1].union(objects)))
+
+
 def _is_file(text: str) -> bool:
     """A table's suffix makes it one even if it is missing, so that a mistyped path is not taken for a name."""
     return text.lower().endswith(TABLE_SUFFIXES) or os.path.isfile(text) or text.startswith("/dev/")  # noqa: PTH113
 
 
-def _listed_in(path: Path, kind: str) -> list[str]:
-    rows = [cells for _, row in next(readings(path), ()) if (cells := [cell for cell in row if cell.strip()])]
+def _listed_in(path: Path, kind: str, encoding: str | None) -> list[str]:
+    """One column, one row, or a JSON list. A spreadsheet may have left empty cells, under any delimiter."""
+    source = readings(path, encoding)
+    ways = [[row for _, row in itertools.islice(grid, 2 * MAX_PRIMITIVES) if "".join(row).strip()] for grid in source]
+    ways = [rows[bool(rows and rows[0][0].startswith("sep=")) :] for rows in ways] or [[]]
+    is_cut = (all(len(row) > 1 for row in rows) for rows in ways if path.suffix.lower() not in (".xlsx", ".xlsm"))
+    rows = [[cell for cell in row if cell.strip()] for row in next(itertools.compress(ways, is_cut), ways[0])]
     if len(rows) > 1 and max(map(len, rows)) > 1:
         raise CzslError(f"{path} has several columns. Put one {kind} on each line, in quotes if it holds a comma.")
     names = [cell for row in rows for cell in row]
-    return names[1:] if names and tidy(names[0]).casefold() in (kind, f"{kind}s") else names
+    if names and column_key(names[0]) in (kind, f"{kind}s"):
+        names = names[1:]
+    elif len(rows) > 1 and column_key(names[0]) in f"{USUAL_NAMES[kind]} {HEADINGS}".split():
+        log.warning("%s: '%s' is taken for a heading. If it is a %s, put it on a later line.", path, names.pop(0), kind)
+    warn_of(source.as_read(names))
+    return names

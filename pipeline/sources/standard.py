@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from pipeline.datasets.images import find_images
+from pipeline.datasets.files import find_images
 from pipeline.datasets.manifest import SPLITS, ListedPair, Row
 from pipeline.errors import CzslError
 from pipeline.sources.listing import Listing, split_named

@@ -1,17 +1,20 @@
 """A label table: one or more photos on each row, with their labels, and perhaps splits and a product's name."""
 
+import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.datasets.manifest import BLANK, Row
-from pipeline.errors import CzslError
+from pipeline.errors import CzslError, counted
 from pipeline.settings.data import Columns
-from pipeline.sources.cells import Grid
+from pipeline.sources.cells import Readings, readings
 from pipeline.sources.header import ABSENT, MissingColumnError, Table, column_key, open_table, spare_columns
-from pipeline.sources.listing import Listing, split_named, tidy
-from pipeline.sources.locator import Locator
+from pipeline.sources.label_studio import ANNOTATION_ID, OWN_COLUMNS, listed_in
+from pipeline.sources.listing import Finding, Listing, split_named, tidy
+from pipeline.sources.locator import Locator, Matches
 
 SPLIT_ROLES = ("split", "episodic_split")
 PRODUCT_COLUMN = re.compile(
@@ -20,32 +23,48 @@ PRODUCT_COLUMN = re.compile(
 )
 
 
+class _Line(NamedTuple):
+    """A row, with its photos as they are written."""
+
+    number: int
+    photos: list[str]
+    product: str
+    labels: list[str]
+    splits: list[str]
+
+
 def read_table(
-    path: Path, columns: Columns, grids: Callable[[], Iterable[Grid]] = tuple, one_label: bool = False
+    source: Path | Readings, columns: Columns, images: Path | None = None, one_label: bool = False
 ) -> Listing:
-    """`grids` gives what stands in for the file. With `one_label`, a table that plainly has just one is read so."""
-    table = _open(path, columns, grids, one_label)
-    roles, locate = [*(table.roles("state") or ["state"]), "object"], Locator(path.parent)
+    """With `one_label`, a table that plainly has just one is read so."""
+    table = _open(readings(source) if isinstance(source, Path) else source, columns, one_label)
+    path, roles, locator = table.path, [*(table.roles("state") or ["state"]), "object"], locator_for(table, images)
     listing = Listing(path, f"a table, with {table.describe()}", image_column=table.title("image"))
     listing.columns = [table.title(role) if role in table.positions else role for role in roles]
     listing.group_column = table.title("group") if "group" in table.positions else ""
     suspected = {column: Counter[str]() for column in _product_columns(table)} if columns.group is None else {}
-    entries, pathless = [], []
-    for line, cells, record in table.rows():
-        photos, group = photos_in(table, record, locate)
-        splits = [_split(path, line, role, record.get(role, "")) for role in SPLIT_ROLES]
-        entries.append((line, photos, group, [tidy(record.get(role, "")) for role in roles], splits))
-        pathless += [f"line {line}"] * (not photos)
+    lines = []
+    for number, cells, record in table.rows():
+        splits = [_split(path, number, role, record.get(role, "")) for role in SPLIT_ROLES]
+        labels = [_label(record.get(role, ""), listing.several) for role in roles]
+        lines.append(_Line(number, *photos_in(table, record, locator), labels, splits))
         for column, counts in suspected.items():
             counts.update(filter(None, cells[column : column + 1]))
-    shared, unlabelled = _products_labels((entry[2], entry[3]) for entry in entries), list[str]()
-    for line, photos, group, labels, splits in entries:
+    listing.findings += table.source.as_read(label for line in lines for label in line.labels)
+    if ANNOTATION_ID in table.header:
+        lines = _agreed(lines, listing)
+    matches = locator.match(photo for line in lines for photo in line.photos)
+    shared, unlabelled = _products_labels((line.product, line.labels) for line in lines), list[str]()
+    for number, photos, group, labels, splits in lines:
         labels = [label or shared.get((group, place), BLANK) for place, label in enumerate(labels)]
-        for photo in photos:
+        for photo in dict.fromkeys(map(matches.paths.__getitem__, photos)):
             if set(labels) == {BLANK}:
-                unlabelled.append(f"line {line}: {photo.removeprefix(f'{path.parent}/')}")
+                unlabelled.append(f"line {number}: {photo.removeprefix(f'{path.parent}/')}")
             else:
                 listing.add(Row(photo, labels[0], labels[-1], splits[0], splits[1], group=group), labels[1:-1])
+    listing.unmatched, listing.listed = matches.problems, set(matches.paths.values())
+    listing.findings += searched_folders(matches, path.parent)
+    pathless = [f"line {line.number}" for line in lines if not line.photos]
     listing.note("Rows left out for having no label", unlabelled)
     listing.note("Rows left out for naming no image", pathless)
     listing.note(
@@ -59,21 +78,62 @@ def read_table(
     return listing
 
 
-def photos_in(table: Table, record: dict[str, str], locate: Locator) -> tuple[list[str], str]:
-    """A row's photos, and its product. Without a name for that, several photos in a row are named by the first."""
-    written = [name for role in table.roles("image") for name in locate.names_in(record[role])]
-    product = tidy(record.get("group", "")) or (written[0] if len(written) > 1 else "")
-    return list(dict.fromkeys(map(locate, written))), product
+def locator_for(table: Table, images: Path | None, others: Sequence[Path] = ()) -> Locator:
+    split = "" if "split" in table.positions else split_of_table(table.path)
+    return Locator(table.path.parent, images, others, split)
 
 
-def _open(path: Path, columns: Columns, grids: Callable[[], Iterable[Grid]], one_label: bool) -> Table:
+def split_of_table(path: Path) -> str:
+    """The split that a name such as `train.csv` or `test_labels.csv` gives, if any."""
+    splits = {split_named(word) for word in re.split("[-_ .]", path.stem)} - {"", None}
+    return str(splits.pop()) if len(splits) == 1 else ""
+
+
+def photos_in(table: Table, record: dict[str, str], locator: Locator) -> tuple[list[str], str]:
+    """A row's entries for photos, and its product. Without a name for that, several are named by the first."""
+    written = [name for role in table.roles("image") for name in locator.names_in(record[role])]
+    return written, tidy(record.get("group", "")) or (written[0] if len(written) > 1 else "")
+
+
+def searched_folders(matches: Matches, base: Path) -> list[Finding]:
+    """A stray file with a missing photo's name shows here, as a folder of its own."""
+    folders = [
+        f"{os.path.relpath(x, base)}/ ({counted(count, 'photo')})" for x, count in matches.searched.most_common()
+    ]
+    return [Finding("Folders in which photos were found by their names", folders)] if folders else []
+
+
+def _label(cell: str, several: set[str]) -> str:
+    """A list of choices is one label, whatever their order, and joins `several`."""
+    if (choices := listed_in(cell)) is None:
+        return tidy(cell)
+    label = ", ".join(choices := sorted(set(map(tidy, choices))))
+    several.update([label] * (len(choices) > 1))
+    return label
+
+
+def _agreed(lines: list[_Line], listing: Listing) -> list[_Line]:
+    """Label Studio gives a photo a row for each annotation. A label on which they disagree is left blank."""
+    tasks, merged, disputed = defaultdict[object, list[_Line]](list), [], []
+    for line in lines:
+        tasks[tuple(line.photos) or line.number].append(line)
+    for first, *others in tasks.values():
+        given = [sorted(set(labels) - {""}) for labels in zip(*(x.labels for x in (first, *others)), strict=True)]
+        merged.append(first._replace(labels=[labels[0] if len(labels) == 1 else "" for labels in given]))
+        disputed += [f"{first.photos[0]}: {' or '.join(labels)}" for labels in given if len(labels) > 1]
+    listing.note("Labels left out, since a photo's annotations disagree", disputed)
+    return merged
+
+
+def _open(source: Readings, columns: Columns, one_label: bool) -> Table:
     labels = [role for role, names in (("state", columns.states), ("object", [columns.object])) if names != [ABSENT]]
     if not labels:
-        raise CzslError(f"{path}: both label columns are `none`, which leaves nothing to learn. Name one of them.")
+        raise CzslError(f"{source.path}: both label columns are `none`, which leaves nothing to learn. Name one.")
     try:
-        return open_table(path, columns, ["image", *labels], [*SPLIT_ROLES, "group"], grids())
+        return open_table(source, columns, ["image", *labels], [*SPLIT_ROLES, "group"])
     except MissingColumnError as error:
-        spare, missing = spare_columns(list(error.header), columns), error.roles
+        columns, missing, own = error.columns, error.roles, OWN_COLUMNS * (ANNOTATION_ID in error.header)
+        spare = [name for name in spare_columns(list(error.header), columns) if name not in own]
         if not one_label or "image" in missing:
             raise
         if len(missing) == len(labels) and len(spare) == 1:
@@ -82,7 +142,7 @@ def _open(path: Path, columns: Columns, grids: Callable[[], Iterable[Grid]], one
             changes = {missing[0]: ABSENT}
         else:
             raise
-    return _open(path, columns.model_copy(update=changes), grids, one_label=False)
+    return _open(source, columns.model_copy(update=changes), one_label=False)
 
 
 def _product_columns(table: Table) -> list[int]:

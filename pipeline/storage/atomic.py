@@ -1,6 +1,7 @@
 """Write under a temporary name and rename, so that a file that exists is whole."""
 
 import contextlib
+import errno
 import glob
 import os
 import shutil
@@ -8,6 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 SUFFIX = ".partial"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+@contextlib.contextmanager
+def writing_to(path: Path | str) -> Iterator[None]:
+    """A write that finds no room names no file, or a temporary one. This puts the `path` into its error."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM and (error.filename is None or SUFFIX in str(error.filename)):
+            error.filename = os.fspath(path)
+        raise
 
 
 @contextlib.contextmanager
@@ -15,9 +28,10 @@ def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a path to write; it becomes `path` when the block ends without an error."""
     partial = _partial_name(path)
     try:
-        yield partial
-        with partial.open("rb") as written:
-            os.fsync(written.fileno())
+        with writing_to(path):
+            yield partial
+            with partial.open("rb") as written:
+                os.fsync(written.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -33,7 +47,8 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     replaced = partial.with_suffix(f".old{SUFFIX}")
     partial.mkdir()
     try:
-        yield partial
+        with writing_to(path):
+            yield partial
         if path.exists() and not all(old.is_file() and (partial / old.name).exists() for old in path.iterdir()):
             for new in sorted(partial.iterdir(), reverse=True):  # hidden files come last
                 new.replace(path / new.name)

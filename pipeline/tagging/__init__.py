@@ -30,6 +30,8 @@ def train(
     skip_bad_images: bool = False,
     states: "Names | None" = None,
     objects: "Names | None" = None,
+    encoding: str | None = None,
+    images: str | Path | None = None,
     **params: Any,
 ) -> "Tagger":
     """Train an open-world model on labelled photos. It needs no workspace, git or DVC.
@@ -40,23 +42,32 @@ def train(
     on every photo, which is the default unless the data has a test split. Features are kept in the folder `cache`, if
     one is given, so that the next call encodes only new photos. `states` and `objects` name further labels, which have
     no photo yet. The backbone is SigLIP; `extract={"backbone": "timm/resnet18.a1_in1k"}` is much faster.
+    `images` is the folder in which to look for a table's photos, and `encoding` that of a table which is not Unicode.
     """
     from pipeline.tagging.training import Request, train_tagger
 
     tables = [data, *(corrections if isinstance(corrections, list | tuple) else [corrections])]
+    given = params | {"encoding": encoding, "images": images}
     return train_tagger(
-        Request(tables, model, mode, seed, refit, device, cache, skip_bad_images, (states, objects), params)
+        Request(tables, model, mode, seed, refit, device, cache, skip_bad_images, (states, objects), given)
     )
 
 
 def from_names(
-    states: "Names", objects: "Names", *, device: str = "auto", cache: str | Path | None = None, **params: Any
+    states: "Names",
+    objects: "Names",
+    *,
+    device: str = "auto",
+    cache: str | Path | None = None,
+    encoding: str | None = None,
+    **params: Any,
 ) -> "Tagger":
     """Tag with no labelled photo, by SigLIP's reading of the names. The scores are not calibrated.
 
     `states` and `objects` are lists of names, or paths of files with one on each line. The keywords `extract` and
     `embed` are those sections of params.yaml. Text embeddings are kept in `cache`, or else in the user's cache folder.
+    `encoding` is that of a file which is not Unicode.
     """
     from pipeline.tagging.names import tagger_from_names
 
-    return tagger_from_names(states, objects, device, cache, params)
+    return tagger_from_names(states, objects, device, cache, encoding, params)

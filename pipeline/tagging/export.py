@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pipeline.datasets.images import is_litter
+from pipeline.datasets.files import is_litter
 from pipeline.encoders.base import Encoder
 from pipeline.errors import CzslError
 from pipeline.evaluation.blend import Blend

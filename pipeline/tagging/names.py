@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from platformdirs import user_cache_path
 
@@ -14,8 +13,9 @@ from pipeline.labels.prompts import count_prompts
 from pipeline.labels.vectors import LabelVectors, embed_labels, from_own_tower
 from pipeline.models.base import LabelEmbeddings
 from pipeline.settings.base import Settings, parse
-from pipeline.settings.data import SIGLIP, EmbedSettings, ExtractSettings, for_photos
+from pipeline.settings.data import MULTILINGUAL_TOWER, SIGLIP, EmbedSettings, ExtractSettings, TableOptions, for_photos
 from pipeline.settings.params import Params
+from pipeline.sources.listing import check_pairs
 from pipeline.sources.names import Names, read_names
 from pipeline.tagging.export import Export
 from pipeline.tagging.tagger import Tagger
@@ -28,11 +28,15 @@ class NameParams(Settings):
     embed: EmbedSettings = EmbedSettings()
 
 
-def tagger_from_names(states: Names, objects: Names, device: str, cache: Any, given: dict[str, Any]) -> Tagger:
+def tagger_from_names(
+    states: Names, objects: Names, device: str, cache: Any, encoding: str | None, given: dict[str, Any]
+) -> Tagger:
     """See `czsl.from_names`."""
     origin, base = "czsl.from_names' arguments", Path.cwd()
     params = parse(NameParams, for_photos(given), origin)
-    names = read_names(states, "state"), read_names(objects, "object")
+    parse(TableOptions, {"encoding": encoding}, origin)
+    names = read_names(states, "state", encoding), read_names(objects, "object", encoding)
+    check_pairs("The names", *map(len, names))
     parse(Params, {"device": device}, origin)
     if not has_text_tower(params.extract.backbone, base):
         raise CzslError(f"{params.extract.backbone} has no text tower to read names. Use a CLIP, or {SIGLIP}.")
@@ -52,8 +56,8 @@ def tagger_from_names(states: Names, objects: Names, device: str, cache: Any, gi
 
 def _require_distinct(vectors: LabelVectors) -> None:
     """One of two names that read the same could never be a tag."""
-    for names, rows in ((vectors.states, vectors.state_vectors), (vectors.objects, vectors.object_vectors)):
-        cosines = np.triu(rows @ rows.T, 1)
-        if cosines.max() > 1 - 2e-6:
-            first, second = (names[x] for x in divmod(int(cosines.argmax()), len(names)))
-            raise CzslError(f"{vectors.origin} reads '{first}' and '{second}' as the same. Give them other names.")
+    for first, second in vectors.twins():
+        raise CzslError(
+            f"{vectors.origin} reads '{first}' and '{second}' as the same. Give them other names, or use a "
+            f"multilingual backbone, such as {MULTILINGUAL_TOWER}."
+        )

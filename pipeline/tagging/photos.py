@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -13,32 +12,37 @@ from pipeline.datasets.manifest import Manifest
 from pipeline.encoders.loading import feature_spec, find_architecture
 from pipeline.encoders.registry import family_of
 from pipeline.encoders.weights import find_weights, is_at_hand
-from pipeline.errors import CzslError, some_of
+from pipeline.errors import CzslError
 from pipeline.features.extraction import extract_features, open_store
 from pipeline.features.spec import FeatureSpec
 from pipeline.labels.vectors import embed_labels
-from pipeline.settings.data import Columns, ExtractSettings
+from pipeline.settings.data import Columns, ExtractSettings, TableOptions
 from pipeline.settings.params import DatasetParams
 from pipeline.sources.assemble import check_images
 from pipeline.sources.layouts import read_layout
-from pipeline.sources.listing import Finding, Listing
-from pipeline.sources.names import add_names
+from pipeline.sources.listing import Listing
+from pipeline.sources.names import add_names, check_names
 from pipeline.storage.code import code_digests
 from pipeline.storage.digests import value_digest
 from pipeline.storage.formats import Format
 from pipeline.training.dataset import Dataset
 
-log = logging.getLogger(__name__)
-
 SPEC = Format("feature spec", 1, "It is found again.")
 
 
 def read_photos(
-    tables: Sequence[Any], columns: Columns, skip_bad: bool, names: Sequence[list[str]], folder: Path, kept: Path
+    tables: Sequence[Any],
+    columns: Columns,
+    skip_bad: bool,
+    names: Sequence[list[str]],
+    folder: Path,
+    kept: Path,
+    options: TableOptions | None = None,
 ) -> Listing:
     """Later `tables` correct the first. `names` are further states and further objects."""
     first, *later = map(_as_source, tables)
-    listing = read_layout(first, columns, folder / "images", later, one_label=True)
+    listing = read_layout(first, columns, folder / "images", later, True, options)
+    check_names(listing, *names)
     memo = kept / "inventory" / f"{value_digest(str(listing.origin))[:24]}.json"
     remedy = "Mend or remove them, or go on without them: --skip-bad-images."
     check_images(listing, memo, None if skip_bad else 0, remedy, find_copies=True)
@@ -54,11 +58,6 @@ def _as_source(data: Any) -> Any:
             f"A {type(data).__name__} cannot be trained on. Give a table's or a folder's path, or a DataFrame."
         )
     return data
-
-
-def warn_of(findings: Sequence[Finding]) -> None:
-    for title, items in findings:
-        log.warning("%s (%s): %s", title, f"{len(items):,}", some_of(items, 3))
 
 
 def with_features(

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.errors import CzslError
-from pipeline.reporting.text import spreadsheet
-from pipeline.settings.data import Columns
+from pipeline.reporting.text import shortened, spreadsheet
+from pipeline.settings.data import Columns, TableOptions
+from pipeline.sources.cells import Readings, readings
 from pipeline.sources.header import Table, column_key, open_table
-from pipeline.sources.locator import Locator
-from pipeline.sources.table import photos_in
+from pipeline.sources.table import locator_for, photos_in, searched_folders
 from pipeline.tagging.columns import TagColumns
 from pipeline.tagging.export import Sheet
 from pipeline.tagging.tags import DetailedTag
@@ -26,21 +26,28 @@ class Product(NamedTuple):
 
 
 class ProductSheet:
-    """Rows with the same name in the group column are one product, and so are rows with the very same photos."""
+    """Rows with the same name in the group column are one product, and so are rows with the very same photos.
 
-    def __init__(self, path: Path, columns: Columns, trained_on: Sheet) -> None:
-        table = _open(path.absolute(), columns, trained_on)
+    `unmatched` says, by path, why no file was found for a photo.
+    """
+
+    def __init__(self, path: Path, columns: Columns, options: TableOptions, trained_on: Sheet) -> None:
+        table = _open(readings(path.absolute(), options.encoding), columns, trained_on)
         self.described, self._header, self._rows = table.describe(), table.header, list[tuple[list[str], int]]()
-        locate, places, products = Locator(table.path.parent), dict[object, int](), list[tuple[str, dict[str, None]]]()
-        for _, cells, record in table.rows():
-            photos, name = photos_in(table, record, locate)
-            if (place := places.setdefault(name if record.get("group") else tuple(photos), len(places))) == len(
-                products
-            ):
+        locator = locator_for(table, options.images_folder)
+        rows = [(cells, record.get("group"), *photos_in(table, record, locator)) for _, cells, record in table.rows()]
+        matches = locator.match(photo for _, _, written, _ in rows for photo in written)
+        places, products = dict[object, int](), list[tuple[str, dict[str, None]]]()
+        for cells, group, written, name in rows:
+            photos = dict.fromkeys(map(matches.paths.__getitem__, written))
+            if (place := places.setdefault(name if group else tuple(photos), len(places))) == len(products):
                 products.append((name, {}))
-            products[place][1].update(dict.fromkeys(photos))
+            products[place][1].update(photos)
             self._rows.append((cells, place))
         self.products = [Product(name, list(photos)) for name, photos in products]
+        self.unmatched = matches.problems
+        texts = (shortened(cell) for cells, _ in self._rows for cell in cells)
+        self.findings = [*table.source.as_read(texts), *searched_folders(matches, table.path.parent)]
 
     def rows_with(self, tags: Mapping[int, Sequence[DetailedTag]], columns: TagColumns) -> Iterator[list[object]]:
         """The header and every row. `tags` are by product, and lower ranks follow in numbered columns."""
@@ -56,15 +63,15 @@ class ProductSheet:
             yield [*own, *map(spreadsheet, new), *[""] * (len(added) - len(new))]
 
 
-def _open(path: Path, columns: Columns, trained_on: Sheet) -> Table:
+def _open(source: Readings, columns: Columns, trained_on: Sheet) -> Table:
     """A column that is not named is looked for under the name that it had in training."""
     images = [columns.image] if columns.image else [re.sub(r"[\s_]*\d+$", "", trained_on.image) or None, None]
     groups = [columns.group] if columns.group else [trained_on.group or None, None]
     *tries, last = dict.fromkeys((image, group) for image in images for group in groups)
     for image, group in tries:
         with contextlib.suppress(CzslError):
-            return open_table(path, Columns(image=image, group=group), ["image"], ["group"])
-    return open_table(path, Columns(image=last[0], group=last[1]), ["image"], ["group"])
+            return open_table(source, Columns(image=image, group=group), ["image"], ["group"])
+    return open_table(source, Columns(image=last[0], group=last[1]), ["image"], ["group"])
 
 
 def _is_number(cell: str) -> bool:

@@ -1,6 +1,7 @@
 """Images to features for tagging, in batches small enough for a score per pair."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -8,13 +9,16 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from pipeline.datasets.images import InMemory, find_images
-from pipeline.errors import CzslError
+from pipeline.datasets.files import PASSED_OVER, find_images
+from pipeline.datasets.images import InMemory
+from pipeline.errors import CzslError, some_of
 from pipeline.features.extractor import Encoded, FeatureExtractor
 from pipeline.features.store import FeatureStore
 from pipeline.parallel import batched
 from pipeline.storage.digests import file_digest
 from pipeline.tagging.tags import Images, OnError
+
+log = logging.getLogger(__name__)
 
 SCORES_AT_ONCE = 1 << 22
 STORED_AT_ONCE = 64
@@ -28,7 +32,9 @@ def each_image(images: Images) -> Iterator[Path | InMemory]:
     many = isinstance(images, Iterable) and not isinstance(images, str | bytes | bytearray | memoryview)
     for number, image in enumerate(images if many and not hasattr(images, "columns") else [images]):  # type: ignore[arg-type]
         if isinstance(image, str | os.PathLike):
-            yield from find_images([Path(image)])
+            yield from find_images([Path(image)], (others := list[Path]()).append)
+            if others:
+                log.warning("%s (%s): %s", PASSED_OVER, f"{len(others):,}", some_of(list(map(str, others))))
         elif isinstance(image, bytes | bytearray | memoryview):
             yield InMemory(Path(f"<image {number}>"), bytes(image))
         elif isinstance(image, Image.Image):
@@ -53,6 +59,8 @@ def feature_batches(
     for batch in extractor.encode(images) if store is None else _through(store, extractor, images):
         for path, cause in batch.failures:
             on_error(path, cause)
+        for path in batch.cut:
+            log.warning("%s lacks its last bytes, and is tagged from the rest.", path)
         for start in range(0, len(batch.images), step):
             yield batch.images[start : start + step], batch.features[start : start + step]
 
@@ -66,7 +74,8 @@ def _through(store: FeatureStore, extractor: FeatureExtractor, images: Iterable[
         hashes |= {path: key for batch in encoded for path, key in zip(batch.images, batch.hashes, strict=True)}
         paths = [path for path in chunk if isinstance(path, Path) and path in hashes]
         features = store.get([hashes[path] for path in paths]) if paths else np.empty((0, 0))
-        yield Encoded(paths, [], features, [failure for batch in batches for failure in batch.failures])
+        failures, cut = [x for batch in batches for x in batch.failures], [x for batch in batches for x in batch.cut]
+        yield Encoded(paths, [], features, failures, cut)
 
 
 def _hash_of(path: Path) -> str | None:

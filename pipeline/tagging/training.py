@@ -1,6 +1,7 @@
 """From labelled photos to an export in one process: what the stages do, without their files."""
 
 import functools
+import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -12,25 +13,25 @@ import torch
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.encoders.cost import announce
-from pipeline.encoders.loading import find_architecture
+from pipeline.encoders.loading import find_architecture, framing_of
 from pipeline.errors import CzslError
 from pipeline.evaluation.evaluator import Evaluator
 from pipeline.labels.prompts import count_prompts
 from pipeline.models.registry import model_entry
 from pipeline.review.accuracy import Review
 from pipeline.settings.base import parse
-from pipeline.settings.data import Columns, for_photos
+from pipeline.settings.data import Columns, TableOptions, for_photos
 from pipeline.settings.params import CACHED, ORIGIN, DatasetParams, Params
-from pipeline.sources.assemble import Placement, assemble
+from pipeline.sources.assemble import Placement, assemble, note_framing
 from pipeline.sources.audit import labelled_twice
 from pipeline.sources.copies import kept_together
-from pipeline.sources.listing import Listing
+from pipeline.sources.listing import Listing, warn_of
 from pipeline.sources.names import Names, read_names
 from pipeline.tagging.cross_validation import MODEL
 from pipeline.tagging.embeddings import familiarity_of
 from pipeline.tagging.export import Export, Sheet
 from pipeline.tagging.fitting import fit_facet
-from pipeline.tagging.photos import read_photos, warn_of, with_features
+from pipeline.tagging.photos import read_photos, with_features
 from pipeline.tagging.tagger import Tagger
 from pipeline.training import open_world
 from pipeline.training.dataset import Dataset
@@ -39,7 +40,7 @@ from pipeline.training.search import SEARCH_SEED, best_settings, search
 
 @dataclass(frozen=True)
 class Request:
-    """`czsl.train`'s arguments. `tables` are the data and its corrections, and `given` the columns and the params."""
+    """`czsl.train`'s arguments. `tables` are the data and its corrections, and `given` its other keywords."""
 
     tables: Sequence[Any]
     model: str = MODEL
@@ -58,19 +59,21 @@ def train_tagger(request: Request) -> Tagger:
     try:
         return Tagger(train_export(request, "python")[0], Path.cwd(), request.device)
     except CzslError as error:  # its remedy is worded for the command line, or for a workspace
-        message = re.sub(r"--([\w-]+-column)", lambda flag: flag[1].replace("-", "_"), str(error))
+        message = re.sub(r"--([\w-]+-column|encoding|images)", lambda flag: flag[1].replace("-", "_"), str(error))
         message = message.replace("--skip-bad-images", "skip_bad_images=True")
         raise type(error)(message.replace(ORIGIN, "czsl.train's arguments")) from error
 
 
 def train_export(request: Request, caller: str, earlier: Path | None = None) -> tuple[Export, Review | None]:
     """There is a review if Facet was cross-validated. Training seeds torch's generator, so the caller's is put back."""
-    columns, params = _checked_settings(request)
-    names = [read_names(x, kind) if x else [] for x, kind in zip(request.names, ("state", "object"), strict=True)]
+    columns, options, params = _checked_settings(request)
+    kinds = zip(request.names, ("state", "object"), strict=True)
+    names = [read_names(given, kind, options.encoding) if given else [] for given, kind in kinds]
     with tempfile.TemporaryDirectory() as name, torch.random.fork_rng(devices=[]):
         folder, base = Path(name), Path.cwd()
         kept = Path(request.cache).expanduser().absolute() if request.cache else folder
-        listing = read_photos(request.tables, columns, request.skip_bad, names, folder, kept)
+        listing = read_photos(request.tables, columns, request.skip_bad, names, folder, kept, options)
+        note_framing(listing, lambda: framing_of(params.extract, base))
         refit = not any(row.split == "test" for row in listing.rows) if request.refit is None else request.refit
         cross_validates = refit and (request.model, request.mode) == (MODEL, CACHED)
         manifests = _manifests(listing, params, folder, cross_validates)
@@ -84,9 +87,10 @@ def train_export(request: Request, caller: str, earlier: Path | None = None) -> 
         return first.joined_by(others, Sheet(listing.columns, listing.image_column, listing.group_column)), None
 
 
-def _checked_settings(request: Request) -> tuple[Columns, DatasetParams]:
+def _checked_settings(request: Request) -> tuple[Columns, TableOptions, DatasetParams]:
     named = {key.removesuffix("_column"): x for key, x in request.given.items() if key.endswith("_column")}
     sections = {key: x for key, x in request.given.items() if not key.endswith("_column")}
+    given = {key: os.fspath(x) for key in TableOptions.model_fields if (x := sections.pop(key, None))}
     columns, params = parse(Columns, named, ORIGIN), parse(DatasetParams, for_photos(sections), ORIGIN)
     parse(Params, {"modes": [request.mode], "seeds": [request.seed], "device": request.device}, ORIGIN)
     for name in (request.model, *params.train.models):
@@ -94,7 +98,7 @@ def _checked_settings(request: Request) -> tuple[Columns, DatasetParams]:
     model_entry(request.model).reads_text(find_architecture(params.extract.backbone, Path.cwd())[0])
     if len(columns.states) > 1 and request.mode != CACHED:
         raise CzslError("Several state columns share one frozen backbone. Leave `mode` out, or name one column.")
-    return columns, params
+    return columns, parse(TableOptions, given, ORIGIN), params
 
 
 def _manifests(listing: Listing, params: DatasetParams, folder: Path, all_in_train: bool) -> list[Manifest]:

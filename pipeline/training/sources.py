@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.models.base import Batch, Passes
+from pipeline.storage.atomic import writing_to
 
 
 class Source(Protocol):
@@ -53,10 +54,11 @@ class DiskSource:
         folder.mkdir(parents=True, exist_ok=True)
         self.device, self._file = device, tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        for block in blocks:
-            self._file.write(block.tobytes())
-            self._row_bytes = block[0].nbytes
-        self._file.flush()
+        with writing_to(folder):
+            for block in blocks:
+                self._file.write(block.tobytes())
+                self._row_bytes = block[0].nbytes
+            self._file.flush()
 
     def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
         size, file = self._row_bytes, self._file.fileno()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from pipeline.datasets.images import is_litter
+from pipeline.datasets.files import is_litter
 from pipeline.errors import CzslError
 from pipeline.storage.arrays import read_arrays, write_arrays
 from pipeline.storage.atomic import write_text
