@@ -1,29 +1,36 @@
-"""Run the default model at the stated limits on labels and on a picture's size, and give its time and peak memory.
+"""Run the default model at the stated limits, on made-up pictures, and give each command's time and peak memory.
 
-The pictures are made up, and ResNet18 reads them at 32 pixels, so its features are as wide as ever and cost little.
+`pairs` takes about half an hour, and `rows` about two hours and 40 GB of disk.
 """
 
-import io
+import multiprocessing
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
-from PIL import Image, ImageCms
-from scale import run
+from PIL import Image
+from scale import run, write_dataset
 
 from pipeline.datasets.images import MAX_PIXELS
 from pipeline.settings.data import RESNET18
 from pipeline.settings.params import merged
+from pipeline.sources.listing import MAX_PAIRS, MAX_PRIMITIVES, MAX_ROWS
 from stages.workspace.params import edited_params
 
-LIMIT_MEGABYTES, PICTURE_MEGABYTES = 5000, 2500
+# ResNet18's features are as wide at 32 pixels as ever, and cost little.
 EXTRACT = {"backbone": RESNET18, "resize": 32, "crop": 32}
+PHOTOS = 12_000
+# A command, with its seconds and its peak megabytes.
+Costs = Iterator[tuple[str, tuple[float, float]]]
 
 
 def write_labelled(folder: Path, states: int, objects: int, photos: int) -> Path:
-    """Every state and object is in at least two pairs, and each pair has about three photos."""
+    """Every state and object is in at least two pairs."""
     generator, lines = np.random.default_rng(0), ["image,state,object"]
     looks = [generator.uniform(0, 110, (count, 8, 8, 3)) for count in (states, objects)]
     pairs = max(photos // 3, 2 * states, 2 * objects)
@@ -36,46 +43,86 @@ def write_labelled(folder: Path, states: int, objects: int, photos: int) -> Path
     return table
 
 
-def on_labels(folder: Path, table: Path) -> Iterator[tuple[str, tuple[float, float]]]:
-    run(folder, "stages", "init", work := folder / "work")
-    params = {"models": ["facet"], "episodic_models": [], "extract": EXTRACT}
+def in_workspace(table: Path, **changes: Any) -> Costs:
+    run(table.parent, "stages", "init", work := table.parent / "work")
+    params = {"models": ["facet"], "episodic_models": [], "extract": EXTRACT} | changes
     edited_params(work / "params.yaml", lambda document: document.update(merged(dict(document), params)))[1]()
-    yield "add", run(work, "stages", "add", "wide", table)
+    yield "add", run(work, "stages", "add", "large", table)
     for stage in ("extract", "train", "infer", "evaluate", "report"):
-        yield stage, run(work, "stages", stage, "--dataset", "wide")
-    (folder / "work/training.py").write_text(
-        f"import czsl\nczsl.train({str(table)!r}, extract={EXTRACT!r}).save('model')"
-    )
-    yield "czsl.train", run(work, "training")
-    yield "predict, 100 photos", run(work, "stages", "predict", "--from", "model", *folder.glob("1??.png"))
+        yield stage, run(work, "stages", stage, "--dataset", "large", under_dvc=True)
 
 
-def write_largest(path: Path, mode: str) -> None:
-    """Turned on its side, and with a colour profile, so that every step of decoding has work."""
+def trained_and_tagging(table: Path, photos: list[Path]) -> Costs:
+    table.with_name("fit.py").write_text(f"import czsl\nczsl.train('{table.name}', extract={EXTRACT!r}).save('model')")
+    yield "czsl.train", run(table.parent, "fit")
+    yield "predict", run(table.parent, "stages", "predict", "--from", "model", *photos)
+
+
+def labels(folder: Path, states: int) -> Costs:
+    yield from in_workspace(table := write_labelled(folder, states, MAX_PAIRS // states, PHOTOS))
+    yield from trained_and_tagging(table, list(folder.glob("1??.png")))
+
+
+def picture(folder: Path) -> Costs:
+    """Two of them, transparent and turned on their sides, so that every step of decoding has work."""
+    table = write_labelled(folder, 4, 4, 48)
+    for path in (photos := [folder / "0.png", folder / "1.png"]):
+        in_own_process(write_largest, path)
+    yield from trained_and_tagging(table, photos)
+
+
+def rows(folder: Path) -> Costs:
+    """The backbone is an untrained Conv-4, whose features take 8 GB, and Facet is allowed 2 GB of them."""
+    (backbone := folder / "conv4").mkdir()
+    (backbone / "config.json").write_text('{"model_type": "conv4"}')
+    in_own_process(write_conv4, backbone / "model.safetensors")
+    extract, train = {"backbone": str(backbone), "resize": 16, "crop": 16}, {"models": {"facet": {"epochs": 1}}}
+    yield from in_workspace(write_dataset(folder, MAX_ROWS), extract=extract, train=train, memory_gb=2)
+
+
+def write_conv4(path: Path) -> None:
+    from safetensors.torch import save_file
+
+    from pipeline.encoders.conv4 import Conv4
+
+    save_file(Conv4(64).state_dict(), path)
+
+
+def write_largest(path: Path) -> None:
     exif, side = Image.Exif(), int(MAX_PIXELS**0.5)
     exif[0x0112] = 6
-    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    Image.new(mode, (side, side), 100).save(content := io.BytesIO(), "PNG", exif=exif, icc_profile=profile)
-    path.write_bytes(content.getvalue())
+    Image.new("RGBA", (side, side), (int(path.stem), 30, 30, 128)).save(path, exif=exif)
+
+
+def in_own_process(write: Callable[[Path], None], path: Path) -> None:
+    """A command's peak memory would otherwise start at this process's."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        pool.submit(write, path).result()
+
+
+# Each case's inputs, and the megabytes that no command may pass.
+CASES: dict[str, tuple[dict[str, Callable[[Path], Costs]], int]] = {
+    "picture": ({"250 megapixels": picture}, 2500),
+    "pairs": (
+        {f"{x:,} × {MAX_PAIRS // x:,} labels": partial(labels, states=x) for x in (1000, MAX_PAIRS // MAX_PRIMITIVES)},
+        6000,
+    ),
+    "rows": ({f"{MAX_ROWS:,} rows": rows}, 10_000),
+}
 
 
 @click.command(help=__doc__)
-@click.option("--labels", nargs=2, type=int, multiple=True, default=[(1000, 1000), (200, 5000)], show_default=True)
-@click.option("--photos", type=int, default=12_000, show_default=True)
-def main(labels: list[tuple[int, int]], photos: int) -> None:
+@click.argument("case", type=click.Choice(list(CASES)))
+def main(case: str) -> None:
     click.echo("| Input | Command | Time | Peak memory |\n| --- | --- | ---: | ---: |")
-    over = []
-
-    def show(case: str, command: str, cost: tuple[float, float], limit: int) -> None:
-        click.echo(f"| {case} | {command} | {cost[0]:,.0f} s | {cost[1]:,.0f} MB |")
-        over.extend([f"{command} on {case}"] * (cost[1] > limit))
-
-    for states, objects in labels:
-        with tempfile.TemporaryDirectory() as name:
-            for command, cost in on_labels(Path(name), write_labelled(Path(name), states, objects, photos)):
-                show(f"{states:,} × {objects:,} labels", command, cost, LIMIT_MEGABYTES)
+    (inputs, limit), over = CASES[case], []
+    for name, measure in inputs.items():
+        with tempfile.TemporaryDirectory() as folder:
+            for command, (seconds, megabytes) in measure(Path(folder)):
+                click.echo(f"| {name} | {command} | {seconds:,.0f} s | {megabytes:,.0f} MB |")
+                over += [f"{command} on {name}"] * (megabytes > limit)
     if over:
-        raise click.ClickException(f"These took too much memory: {'; '.join(over)}.")
+        raise click.ClickException(f"These took more than {limit:,} MB: {'; '.join(over)}.")
 
 
 if __name__ == "__main__":

@@ -105,6 +105,13 @@ def test_a_colour_is_the_same_under_any_profile(space, form):
     assert decode(found).tobytes() == found.tobytes()  # it is not applied twice
 
 
+def test_a_phone_photo_is_reduced_before_its_colours_are_converted_and_only_if_they_are():
+    for space, size in (("Display P3", (1512, 1100)), ("sRGB", (3024, 2200))):
+        image = Image.new("RGB", (3024, 2200), values_in(space, RED))
+        found = decode(encoded(image, "JPEG", quality=100, icc_profile=profile(space)))
+        assert (found.size, found.getpixel((9, 9))) == (size, pytest.approx(RED, abs=3))
+
+
 @pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
 def test_a_grey_profile_is_applied_at_every_level(scale):
     levels = np.arange(256, dtype=np.uint8)[None]

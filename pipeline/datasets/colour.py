@@ -30,6 +30,11 @@ def white_of(image: Image.Image) -> float | None:
     return next(fitting, None)
 
 
+def is_converted(profile: bytes | None, codes: Codes | None) -> bool:
+    """Whether `shown` changes an RGB picture."""
+    return _are_other_colours(codes) or (isinstance(profile, bytes) and _to_srgb(profile, "RGB") is not None)
+
+
 def shown(image: Image.Image, profile: bytes | None, codes: Codes | None, white: float | None) -> Image.Image:
     """`white` is for a picture of more than 8 bits. Codes that name other colours than sRGB's outrank a profile."""
     if white:
@@ -39,7 +44,7 @@ def shown(image: Image.Image, profile: bytes | None, codes: Codes | None, white:
     if image.has_transparency_data:
         alpha = (image := _in_mode(image, "RGBA")).getchannel("A")
     image = _in_mode(image, plain)
-    if codes and (codes[0] in TO_LINEAR_SRGB or codes[1] in (LINEAR, PQ, HLG)):
+    if codes and _are_other_colours(codes):
         image = _from_codes(_in_mode(image, "RGB"), *codes)
     elif isinstance(profile, bytes) and (transform := _to_srgb(profile, plain)):
         image = transform.apply(image)
@@ -48,6 +53,10 @@ def shown(image: Image.Image, profile: bytes | None, codes: Codes | None, white:
     paper = Image.new("RGB", image.size, "white")
     paper.paste(image, mask=alpha)
     return paper
+
+
+def _are_other_colours(codes: Codes | None) -> bool:
+    return codes is not None and (codes[0] in TO_LINEAR_SRGB or codes[1] in (LINEAR, PQ, HLG))
 
 
 def _in_mode(image: Image.Image, mode: str) -> Image.Image:

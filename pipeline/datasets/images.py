@@ -11,13 +11,15 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from pipeline.datasets import codecs
-from pipeline.datasets.colour import shown, white_of
+from pipeline.datasets.colour import is_converted, shown, white_of
 from pipeline.errors import CzslError, first_line
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 1 << 30
 # JPEGs are decoded at half size or less only while this many pixels remain on each side.
 AMPLE_SIDE = 2048
+# Converting a phone photo's colours costs more than decoding it, so it is first reduced as far as this side allows.
+CONVERTED_SIDE = 1024
 # A picture of more pixels is converted in bands and reduced to this many, and no two of them are decoded at once.
 HUGE_PIXELS, BAND_PIXELS = 40_000_000, 1 << 22
 _one_huge_picture = threading.Lock()
@@ -54,24 +56,24 @@ def read_bytes(path: Path) -> bytes:
 def decode(content: bytes | Image.Image, least_side: int = AMPLE_SIDE) -> Image.Image:
     """The picture as a viewer shows it: upright, and in sRGB.
 
-    A JPEG may come reduced, but never to fewer than `least_side` pixels a side.
+    A large one may come reduced, but a usual photo never to less than `least_side` or `CONVERTED_SIDE` a side.
     """
     if not content:
         raise BadImageError("an empty file")
     try:
         if not isinstance(content, bytes):
-            return _viewed(_checked(content).copy(), b"")
+            return _viewed(_checked(content).copy(), b"", least_side)
         try:
             file = _checked(codecs.opened(content))
             with _one_huge_picture if math.prod(file.size) > HUGE_PIXELS else contextlib.nullcontext():
-                image = _viewed(codecs.pixels_of(file, least_side), content)
+                image = _viewed(codecs.pixels_of(file, least_side), content, least_side)
                 del file  # before the next huge one starts
             return image
         except codecs.DAMAGE:
             if (rest := codecs.salvaged(content, _checked, AMPLE_SIDE)) is None:  # one verdict at any `least_side`
                 raise
         rest.info[IS_CUT] = True
-        return _viewed(rest, content)
+        return _viewed(rest, content, least_side)
     except UnidentifiedImageError as error:
         raise BadImageError("not a readable JPEG, PNG, WebP, HEIC, AVIF, BMP, GIF or TIFF image") from error
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
@@ -121,13 +123,16 @@ def _checked(file: Any) -> Any:
     return file
 
 
-def _viewed(image: Image.Image, content: bytes) -> Image.Image:
+def _viewed(image: Image.Image, content: bytes, least_side: int) -> Image.Image:
     """`content` is the file that it was decoded from, if there is one."""
     is_deep, info = image.mode.startswith(("I", "F")), image.info
     if (white := white_of(image) if is_deep else None) is None and is_deep:
         low, high = image.getextrema()
         raise BadImageError(f"32-bit, with values from {low:g} to {high:g} and no stated white (save it with 16 bits)")
     colours = info.get("icc_profile"), codecs.colour_codes(content), white
+    if image.mode == "RGB" and not image.has_transparency_data and is_converted(*colours[:2]):
+        factor = min(image.size) // min(least_side, CONVERTED_SIDE)
+        image = image.reduce(factor) if factor > 1 and image.width * image.height > BAND_PIXELS else image
     if (pixels := image.width * image.height) <= BAND_PIXELS:
         result = shown(image, *colours)
     else:
