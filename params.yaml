@@ -62,7 +62,7 @@ train:
   epochs: 60
   patience: 15
   validate_every: 1
-  batch_size: 256
+  batch_size: null
   learning_rate: 2.0e-4
   weight_decay: 5.0e-5
   cosine_decay: false

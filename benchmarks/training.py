@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from measuring import Comparison, Timed, alone, timed
 
 from pipeline.devices import tune_for_training
 from pipeline.features.spec import ARRAYS, RESNET18_WIDTHS
-from pipeline.models.base import Model, Problem
+from pipeline.models.base import Problem
 from pipeline.models.registry import MODELS
 from pipeline.settings.params import Params
 from pipeline.settings.training import TrainingConfig
@@ -23,7 +24,7 @@ MANIFEST = manifest_of(*FASHION)
 CPU = torch.device("cpu")
 
 
-def build(name: str) -> tuple[Model, TrainingConfig]:
+def build(name: str) -> tuple[Any, TrainingConfig]:
     entry = MODELS[name]
     config, options = Params().open_world(name, entry)
     widths = RESNET18_WIDTHS * 3 if entry.stages == ARRAYS else (512,)

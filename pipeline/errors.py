@@ -1,5 +1,6 @@
 """The one kind of error that users are meant to read, and help in wording it."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -10,6 +11,12 @@ class CzslError(Exception):
 
 class DivergedError(CzslError):
     """Training gave numbers that are not finite."""
+
+
+def refuse_windows() -> None:
+    """Stages start from a shell script, and writing files relies on Unix's renames and signals."""
+    if sys.platform == "win32":
+        raise CzslError("czsl does not run on Windows itself. Install it under WSL, or on Linux or macOS.")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -76,7 +76,8 @@ def _facet(workspace: Workspace, wanted: RunFilter, support: Manifest) -> Tagger
     places = workspace.home, support.folder, workspace.scratch, (device := workspace.params.device)
     (data,) = with_features([manifest], workspace.params.for_dataset(wanted.dataset), *places)
     trained = train_open_world(data, "facet", seed=wanted.seed or 0)
-    return Tagger(Export.unmeasured(trained, data.encoder(data.spec)), support.folder, device)
+    export = replace(Export.unmeasured(trained, data.encoder(data.spec)), graph=data.graph(data.spec))
+    return Tagger(export, support.folder, device)
 
 
 def _checked_support(listing: Listing, scratch: Path, framing: Callable[[], str]) -> Manifest:

@@ -1,5 +1,6 @@
 """add: register a dataset of the user's. Nothing is changed unless all of it can be read."""
 
+import itertools
 import logging
 import os
 import re
@@ -33,6 +34,15 @@ def add(workspace: Workspace, name: str, source: Source) -> str:
     paths = [Path(os.path.normpath(Path(x).expanduser().absolute())) for x in (source.path, *source.corrections)]
     places = _stored_places(workspace, name, paths, source.images_folder)
     entries = _entries(workspace, name, source.model_copy(update=places))
+
+    for new, other in itertools.product(
+        entries.keys() - workspace.params.sources, (*BUILT_IN, *workspace.params.sources)
+    ):
+        if new.lower() == other.lower():
+            raise CzslError(
+                f"'{new}' differs from the dataset '{other}' only in the case of its letters, and on macOS the two "
+                "would share their files. Choose another name."
+            )
 
     def register(document: Any) -> None:
         listed, dropped = list(workspace.params.datasets), set(workspace.params.joining(name)) - entries.keys()

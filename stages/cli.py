@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from pipeline import __version__
-from pipeline.errors import CzslError
+from pipeline.errors import CzslError, refuse_windows
 from stages.failures import explained
 from stages.table import COMMANDS, STAGES
 
@@ -43,6 +43,7 @@ class Program(click.Group):
 @click.version_option(__version__)
 def main() -> None:
     """Compositional zero-shot learning. Messages go to stderr, and results to stdout."""
+    refuse_windows()
     # Every stage is a new process. Python would spend two seconds of each on searching torch's modules for garbage.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
@@ -64,6 +65,7 @@ def open_workspace(dataset: str | None = None) -> "Workspace":
     workspace = Workspace.open(Path.cwd())
     load_plugins(workspace)
     check_models(workspace)
+    workspace.require_distinct_names()
     if dataset is not None and (problem := workspace.params.unknown_dataset(dataset)):
         raise CzslError(f"--dataset: {problem}")
     if not under_dvc() and "RANK" not in os.environ:
@@ -299,8 +301,10 @@ def score(file: Path, as_json: bool) -> None:
 def check() -> None:
     """Check params.yaml, and the files that it names."""
     from stages.check import check
+    from stages.workload import announce_trainings
 
-    check(open_workspace())
+    check(workspace := open_workspace())
+    announce_trainings(workspace)
 
 
 def add_stage(stage: str, summary: str) -> None:

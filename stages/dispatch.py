@@ -15,6 +15,8 @@ def under_dvc() -> bool:
 
 
 def run_dataset_stage(workspace: Workspace, stage: str, dataset: str, under_dvc: bool) -> None:
+    if stage == "download" and under_dvc and dataset == workspace.params.datasets[0]:
+        function_at("workload:announce_trainings")(workspace)
     if stage != "download" and not under_dvc:
         function_at(STAGES["download"].function)(workspace, dataset)
     function_at(STAGES[stage].function)(workspace, dataset)

@@ -12,16 +12,13 @@ from pipeline.storage.formats import Format
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.search import best_settings
 from stages.checkpoints import checkpoint_of, trials_of
-from stages.train_episodic import why_skipped
+from stages.train_episodic import ablations_of, why_skipped
 from stages.workspace.freshness import begin
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import made_once, publish, skip
 from stages.workspace.stamps import Stamp
 
 EPISODE_OUTCOMES = Format("file of episode outcomes", 1, "Run `czsl-stage infer`, or `dvc repro`, to make it again.")
-# Table 3 of the paper, as the option of MetaCGL that each variant switches off.
-ABLATIONS = {"w/o G": "graph", "w/o M": "correlation_map", "w/o BO": "bilevel", "w/o CM": "mixup"}
-ABLATED_MODEL, ABLATED_SHOTS = "metacgl", 5
 
 
 def infer_episodic(workspace: Workspace, run: Run) -> None:
@@ -41,17 +38,14 @@ def evaluate_episodic(workspace: Workspace, run: Run) -> None:
 
 
 def ablate_episodic(workspace: Workspace, run: Run) -> None:
-    """Retrain MetaCGL without each of its parts, at K = 5, or at the largest K if 5 is not among them."""
+    """Retrain MetaCGL without each of its parts."""
     stamp = begin(workspace, "ablate-episodic", run)
-    all_shots = workspace.params.for_dataset(run.dataset).episodes.shots
-    shots = ABLATED_SHOTS if ABLATED_SHOTS in all_shots else max(all_shots)
-    ablations = [Variant(name, shots, True, option) for name, option in ABLATIONS.items() if run.model == ABLATED_MODEL]
 
     def outcomes(variant: Variant) -> Path:
-        changes = best_settings(trials_of(workspace, run, Variant("full", shots)))
+        changes = best_settings(trials_of(workspace, run, Variant("full", variant.shots)))
         return _outcomes(workspace, run, stamp, checkpoint_of(workspace, run, changes, variant))
 
-    _write_results(workspace, run, "ablate", stamp, map(outcomes, ablations))
+    _write_results(workspace, run, "ablate", stamp, map(outcomes, ablations_of(workspace, run)))
 
 
 def _outcomes(workspace: Workspace, run: Run, stamp: Stamp, checkpoint: Path) -> Path:

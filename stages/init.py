@@ -15,7 +15,9 @@ from pipeline.encoders.cost import announce
 from pipeline.errors import CzslError, first_line
 from pipeline.settings.params import ORIGIN
 from pipeline.storage.atomic import write_text
+from stages.workload import announce_trainings
 from stages.workspace.installation import LAUNCHER, use_this_installation
+from stages.workspace.layout import Workspace
 from stages.workspace.params import edited_params, read_params
 
 log = logging.getLogger(__name__)
@@ -61,7 +63,9 @@ def init(folder: Path, preset: str | None) -> None:
     log.info(
         "Made the workspace %s. In it, run `czsl-stage add NAME PATH` for your own photos, and `dvc repro`.", folder
     )
-    announce(read_params(folder / ORIGIN).extract, folder, "params")
+    announce((params := read_params(folder / ORIGIN)).extract, folder, "params")
+    if preset == "paper":
+        announce_trainings(Workspace(folder, params))
 
 
 def _update(folder: Path) -> Iterator[str]:

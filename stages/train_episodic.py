@@ -3,6 +3,7 @@
 import logging
 
 from pipeline.episodes.sampler import NoEpisodesError, make_samplers
+from pipeline.episodes.variants import Variant
 from pipeline.training.checkpoint import CHECKPOINT
 from pipeline.training.search import best_settings
 from stages.checkpoints import checkpoint_of, trials_of
@@ -11,6 +12,10 @@ from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import publish, skip
 
 log = logging.getLogger(__name__)
+
+# Table 3 of the paper, as the option of MetaCGL that each variant switches off.
+ABLATIONS = {"w/o G": "graph", "w/o M": "correlation_map", "w/o BO": "bilevel", "w/o CM": "mixup"}
+ABLATED_MODEL, ABLATED_SHOTS = "metacgl", 5
 
 
 def train_episodic(workspace: Workspace, run: Run, team: object = None) -> None:
@@ -22,6 +27,13 @@ def train_episodic(workspace: Workspace, run: Run, team: object = None) -> None:
         log.info("%s on %s: %s, K = %d.", run.name, run.dataset, variant.name, variant.shots)
         checkpoint = checkpoint_of(workspace, run, best_settings(trials := trials_of(workspace, run, variant)), variant)
         publish(checkpoint, CHECKPOINT, workspace.weights_file(run, variant.file_stem), stamp, search=trials)
+
+
+def ablations_of(workspace: Workspace, run: Run) -> list[Variant]:
+    """At K = 5, or at the largest K if 5 is not among them."""
+    all_shots = workspace.params.for_dataset(run.dataset).episodes.shots
+    shots = ABLATED_SHOTS if ABLATED_SHOTS in all_shots else max(all_shots)
+    return [Variant(name, shots, True, option) for name, option in ABLATIONS.items() if run.model == ABLATED_MODEL]
 
 
 def why_skipped(workspace: Workspace, run: Run) -> str | None:

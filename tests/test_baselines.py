@@ -203,7 +203,7 @@ def test_in_episodes_a_baseline_has_the_open_worlds_network_fits_its_support_and
     model, data = build_episodic(name), episodes()
     assert isinstance(build(name)[0].network, type(model.network))
     assert validation_metrics(model, data, 2)["SA"].value > 50  # chance is 11
-    support, queries, labels = data.load(data.samplers["val"].episode(2, 0, 0))
+    support, queries, labels = next(data.tasks([data.samplers["val"].episode(2, 0, 0)]))
     classify = build_episodic(name, Maml).adapt(support, labels)
     together, alone = classify(queries.features), classify(queries.features[:1])
     torch.testing.assert_close(together[:1], alone, atol=1e-4, rtol=0)
@@ -212,7 +212,7 @@ def test_in_episodes_a_baseline_has_the_open_worlds_network_fits_its_support_and
 @pytest.mark.parametrize("name", [name for name in EPISODIC if EPISODIC_MODELS[name].maml])
 def test_a_baselines_meta_gradient_matches_finite_differences(name):
     model, data = build_episodic(name, Maml), episodes()
-    support, queries, labels = data.load(data.samplers["val"].episode(2, 0, 0))
+    support, queries, labels = next(data.tasks([data.samplers["val"].episode(2, 0, 0)]))
     episode = Task(
         *(x._replace(features=x.features.double()) for x in (support, queries)),
         LabelEmbeddings(*(x.double() for x in labels)),

@@ -11,7 +11,6 @@ from pipeline.evaluation.calibration import (
     calibration_error,
     confidence_metrics,
     coverage,
-    logit_mass,
     tempered,
 )
 from pipeline.evaluation.protocol import Evaluation
@@ -19,6 +18,7 @@ from pipeline.evaluation.scores import ProductScores
 from pipeline.evaluation.space import PairSpace
 from pipeline.evaluation.top_pairs import dense_top_pairs
 from pipeline.tagging.tags import logit_probabilities, product_probabilities
+from pipeline.training.best_pairs import logit_mass
 
 
 @pytest.mark.parametrize("is_product", [True, False])

@@ -224,7 +224,7 @@ def test_meta_facet_finds_each_primitives_stage_wherever_it_is(state_stage, obje
 def test_meta_facet_keeps_queries_apart_and_cares_for_no_order_of_labels():
     model, data = meta_facet()
     model.eval().state.label_weight.data.fill_(1)
-    support, queries, labels = data.load(data.samplers["val"].episode(2, 0, 0))
+    support, queries, labels = next(data.tasks([data.samplers["val"].episode(2, 0, 0)]))
 
     def logits(support, labels, features):
         return model.adapt(support, labels)(features)

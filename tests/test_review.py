@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
@@ -28,6 +29,7 @@ from pipeline.datasets.manifest import BLANK
 from pipeline.evaluation.space import PairSpace
 from pipeline.review.accuracy import Accuracy
 from pipeline.tagging.joint import best_tags, label_probabilities
+from pipeline.training.best_pairs import absorb_blanks
 
 
 def test_independent_cases_get_wilsons_interval():
@@ -75,7 +77,8 @@ def test_a_blank_label_is_no_tag_and_gives_its_mass_to_the_other_label(seed, fli
     space = PairSpace.named(*names[:: -1 if flipped else 1], np.flatnonzero(turned(seen)))
     assert turned(space.is_candidate.reshape(turned(seen).shape)).tolist() == [[1, 1], [0, 0], [1, 1]]
     before = np.exp(logits)
-    after = turned(np.exp(space.absorb_blanks(turned(logits).reshape(5, -1))).reshape(turned(logits).shape))[:, ::2]
+    absorbed = absorb_blanks(torch.tensor(turned(logits).reshape(5, -1)), space).exp().numpy()
+    after = turned(absorbed.reshape(turned(logits).shape))[:, ::2]
     assert after[:, :, 0] == pytest.approx(before[:, ::2, 0])
     assert after[:, :, 1].sum(axis=1) == pytest.approx(before[:, :, 1].sum(axis=1))
     assert after[:, 0] / after[:, 1] == pytest.approx(before[:, 0] / before[:, 2])

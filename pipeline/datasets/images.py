@@ -13,6 +13,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from pipeline.datasets import codecs
 from pipeline.datasets.colour import is_converted, shown, white_of
 from pipeline.errors import CzslError, first_line
+from pipeline.features.spec import SQUASH_AND_CROP, FeatureSpec
 
 MAX_PIXELS = 250_000_000
 MAX_FILE_BYTES = 1 << 30
@@ -84,6 +85,11 @@ def decode(content: bytes | Image.Image, least_side: int = AMPLE_SIDE) -> Image.
         raise BadImageError(f"cut or damaged ({first_line(error)})") from error
 
 
+def least_side_for(spec: FeatureSpec) -> int:
+    """What decoding may reduce a picture to."""
+    return spec.resize if spec.reduced_decoding else AMPLE_SIDE
+
+
 def centre_crop(image: Image.Image, resize: int, crop: int, interpolation: str = "bilinear") -> np.ndarray:
     """torchvision's Resize(resize) then CenterCrop(crop), computing the kept pixels only. uint8 (crop, crop, 3).
 
@@ -104,6 +110,9 @@ def framed(image: Image.Image, resize: int, crop: int, framing: str, interpolati
     """The square that a backbone reads, uint8 (crop, crop, 3). Padding has the median colour of the picture's edge."""
     if framing == "crop":
         return centre_crop(image, resize, crop, interpolation)
+    if framing == SQUASH_AND_CROP:
+        kept = slice(margin := round((resize - crop) / 2), margin + crop)
+        return framed(image, 0, resize, "squash", interpolation)[kept, kept]
     width, height = (crop if framing == "squash" else max(1, round(crop * x / max(image.size))) for x in image.size)
     pixels = np.asarray(image.resize((width, height), Image.Resampling[interpolation.upper()]))
     if width == height:

@@ -2,27 +2,51 @@
 
 import functools
 import gzip
+import hashlib
 import json
+import re
 import shutil
 import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 
-from pipeline.errors import CzslError, first_line
+from pipeline.datasets.files import files_under, is_litter
+from pipeline.errors import CzslError, first_line, some_of
 from pipeline.progress import progress_bar
-from pipeline.storage.atomic import atomic_folder
+from pipeline.storage.atomic import atomic_folder, write_text
 
 DAMAGE = (zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError)
 SPARE_BYTES = 1 << 26
+ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+# Lies in an unpacked folder, and says which archive that came from.
+ARCHIVE_MARK = ".czsl-archive"
 
 
-def flaw(path: Path, name: str) -> str | None:
+class Wanted(NamedTuple):
+    """What an archive or a folder must hold: in words, and as a pattern that one of its files' paths has."""
+
+    description: str
+    pattern: str
+
+    def lack(self, names: Iterable[str]) -> str | None:
+        tops = {}
+        for name in names:
+            if re.search(self.pattern, f"/{name}") and not any(map(is_litter, PurePosixPath(name).parts)):
+                return None
+            tops["/".join(PurePosixPath(name).parts[:2])] = True
+        return f"it does not hold {self.description}, but {some_of(list(tops), 5) or 'nothing'}"
+
+    def lack_in(self, folder: Path) -> str | None:
+        return self.lack(path[len(str(folder)) + 1 :] for path in files_under(str(folder), depth=8))
+
+
+def flaw(path: Path, name: str, wanted: Wanted | None = None) -> str | None:
     """What keeps the file from being the archive, HDF5 or JSON file that `name` promises, or None."""
     with path.open("rb") as file:
         if file.read(512).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
@@ -32,8 +56,10 @@ def flaw(path: Path, name: str) -> str | None:
             json.loads(path.read_bytes())
         elif name.endswith(".hdf5"):
             h5py.File(path, "r", locking=False).close()
-        elif not list(_files(path)):
+        elif not (names := [member.replace("\\", "/") for member, _, _ in _files(path)]):
             return "it is an empty archive"
+        elif wanted:
+            return wanted.lack(names)
     except (*DAMAGE, OSError, ValueError):
         return "it is cut, or is another kind of file"
     return None
@@ -47,8 +73,19 @@ def require_space(folder: Path, needed: int, what: str) -> None:
         )
 
 
+def is_unpacked(archive: Path, folder: Path) -> bool:
+    return (mark := folder / ARCHIVE_MARK).is_file() and mark.read_text() == _signature(archive)
+
+
+def _signature(archive: Path) -> str:
+    """A zip file ends with its list of names and checksums, and a gzip file with one checksum of all."""
+    with archive.open("rb") as file:
+        file.seek(max(0, (size := archive.stat().st_size) - (1 << 20)))
+        return f"{size} {hashlib.sha256(file.read()).hexdigest()}"
+
+
 def unpack(archive: Path, folder: Path) -> None:
-    """The folder appears whole or not at all. Only plain files are written."""
+    """The folder is czsl's own, and is replaced whole or not at all. Only plain files are written."""
     try:
         with atomic_folder(folder) as partial:
             sizes = [size for _, size, _ in _files(archive)]
@@ -60,6 +97,10 @@ def unpack(archive: Path, folder: Path) -> None:
                     with opened() as content, target.open("wb") as file:
                         shutil.copyfileobj(content, file)
                     bar.update()
+            write_text(partial / ARCHIVE_MARK, _signature(archive))
+            if folder.exists():
+                (folder / ARCHIVE_MARK).unlink(missing_ok=True)
+                shutil.rmtree(folder)
     except DAMAGE as error:
         raise CzslError(f"{archive} is damaged: {first_line(error)}. Delete or replace it, and run again.") from error
 

@@ -11,6 +11,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 
+from pipeline.devices import to_device
 from pipeline.errors import some_of
 from pipeline.features.spec import ARRAYS, LAST_STAGE, POOLINGS, STAGES
 
@@ -55,7 +56,8 @@ def focus_pool(maps: Tensor, weights: Tensor, grid: list[int]) -> Tensor:
     """`grid` is the last stage's height and width."""
     cell = 2 ** round(math.log2(int(maps.shape[2]) / grid[0]))
     down, across = (
-        _cell_means(int(side), cell, cells).to(weights) for side, cells in zip(maps.shape[2:], grid, strict=True)
+        to_device(_cell_means(int(side), cell, cells).to(weights.dtype), weights.device)
+        for side, cells in zip(maps.shape[2:], grid, strict=True)
     )
     places = down.T @ weights.view(-1, *grid) @ across
     return (places.flatten(1)[:, None] @ maps.flatten(2).transpose(1, 2)).flatten(1)

@@ -1,17 +1,24 @@
-"""Find an encoder's pretrained weights. There is no fallback, since other weights would give other figures."""
+"""Find an encoder's pretrained weights. No others stand in for them, since those would give other figures."""
 
 import functools
+import logging
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from http.client import HTTPException
 from pathlib import Path
 
 from pipeline.errors import CzslError, first_line
 from pipeline.storage.digests import file_digest
 
+log = logging.getLogger(__name__)
+
 TORCHVISION = "torchvision/IMAGENET1K_V1"
 TORCHVISION_URL = "https://download.pytorch.org/models/resnet18-f37072fd.pth"
 TORCHVISION_SHA256 = "f37072fd47e89c5e827621c5baffa7500819f7896bbacec160b1a16c560e07ec"
+# timm's copy of the same tensors, for machines that reach the hub and not torchvision's host.
+TORCHVISION_COPY = "timm/resnet18.tv_in1k"
+TORCHVISION_COPY_SHA256 = "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81"
 FILE_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
 HUB_FILE, HUB_CONFIG = "model.safetensors", "config.json"
 
@@ -40,15 +47,17 @@ def find_weights(name: str, base: Path, revision: str = "") -> Weights:
     path = local_file(name, base)
     if path is None:
         path = download(name, HUB_FILE, revision)
-        revision = "" if name == TORCHVISION else path.parent.name
+        revision = path.parent.name if path.name == HUB_FILE else ""
     elif not path.is_file():
         raise CzslError(
             f"The weights file {path} does not exist. Put it there, or correct extract.backbone or extract.weights."
         )
     weights = Weights(name, path, _digest(path, (status := path.stat()).st_ino, status.st_ctime_ns), revision)
-    if name == TORCHVISION and weights.sha256 != TORCHVISION_SHA256:
+    if name != TORCHVISION:
+        return weights
+    if weights.sha256 not in (TORCHVISION_SHA256, TORCHVISION_COPY_SHA256):
         raise CzslError(f"{path} is not torchvision's ResNet18: its checksum differs. Delete it and run again.")
-    return weights
+    return replace(weights, sha256=TORCHVISION_SHA256)  # so that either file serves what the other has given
 
 
 @functools.cache
@@ -100,7 +109,10 @@ def _from_torchvision() -> Path:
     import torch
 
     path = Path(torch.hub.get_dir()) / "checkpoints" / TORCHVISION_URL.rsplit("/", 1)[1]
-    if not path.exists():
+    if not path.exists() and not is_at_hand(TORCHVISION_COPY, path.parent):
         path.parent.mkdir(parents=True, exist_ok=True)
-        torch.hub.download_url_to_file(TORCHVISION_URL, os.fspath(path), hash_prefix=TORCHVISION_SHA256)
-    return path
+        try:
+            torch.hub.download_url_to_file(TORCHVISION_URL, os.fspath(path), hash_prefix=TORCHVISION_SHA256)
+        except (OSError, RuntimeError, HTTPException) as error:
+            log.info("%s: %s. Fetching the same weights as %s.", TORCHVISION_URL, first_line(error), TORCHVISION_COPY)
+    return path if path.exists() else _from_hub(TORCHVISION_COPY, HUB_FILE, None)

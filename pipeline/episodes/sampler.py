@@ -34,6 +34,10 @@ class Episode:
     query_rows: np.ndarray
     query_labels: np.ndarray
 
+    @property
+    def rows(self) -> np.ndarray:
+        return np.concatenate([self.support_rows, self.query_rows])
+
 
 def draw_grid(
     present: np.ndarray, ways: int, attempts: int, generator: np.random.Generator

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.evaluation.protocol import Evaluation, Metrics
-from pipeline.evaluation.space import PairSpace
 
 # The least share that the other candidates are taken to have. It keeps the log-odds finite.
 FLOOR = 1e-12
@@ -26,14 +25,6 @@ class SoftmaxMass(NamedTuple):
 
     seen: np.ndarray
     unseen: np.ndarray
-
-
-def logit_mass(logits: np.ndarray, space: PairSpace) -> SoftmaxMass:
-    """From (images, pairs)."""
-    parts = (logits.take(pairs, axis=1) for pairs in (space.seen, space.unseen))
-    return SoftmaxMass(
-        *(np.exp(x - x.max(axis=1, keepdims=True, initial=-np.inf)).sum(axis=1, dtype=float) for x in parts)
-    )
 
 
 def log_odds(confidence: np.ndarray) -> np.ndarray:

@@ -79,17 +79,6 @@ class PairSpace:
         """The same space with only those candidates that the mask `allowed`, (pairs,), keeps."""
         return replace(self, candidates=np.flatnonzero(self.is_candidate & allowed))
 
-    def absorb_blanks(self, logits: np.ndarray) -> np.ndarray:
-        """A photo that looks like those of an object without a state is still of that object. (images, pairs).
-
-        So a seen pair with a blank state shares its mass among its object's real states, and the reverse.
-        """
-        grid, is_seen = logits.reshape(len(logits), self.states, -1), self.is_seen.reshape(self.states, -1)
-        for axis, blank in ((axis, blank) for axis, blank in enumerate(self.blanks, 1) if blank is not None):
-            real = np.logaddexp.reduce(np.delete(grid, blank, axis), axis, keepdims=True)
-            grid = grid + np.where(is_seen.take([blank], axis - 1), np.logaddexp(0, grid.take([blank], axis) - real), 0)
-        return grid.reshape(logits.shape)
-
     def _mask(self, pairs: np.ndarray) -> np.ndarray:
         mask = np.zeros(self.size, bool)
         mask[pairs] = True

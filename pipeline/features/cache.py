@@ -25,9 +25,17 @@ BLOCK_ROWS = 8 * CHUNK_ROWS
 
 
 def write_cache(
-    path: Path, manifest: Pictures, spec: FeatureSpec, blocks: Iterable[np.ndarray], stamp: Any = None
+    path: Path,
+    manifest: Pictures,
+    spec: FeatureSpec,
+    blocks: Iterable[np.ndarray],
+    stamp: Any = None,
+    graph: bytes | None = None,
 ) -> None:
-    """`blocks` are the encoder's outputs, (some rows, all arrays), in the manifest's order."""
+    """`blocks` are the encoder's outputs, (some rows, all arrays), in the manifest's order.
+
+    `graph` is the encoder in int8, if that is what gave them.
+    """
     count, widths, names = manifest.count, spec.widths_of(spec.arrays), (row.image for row in manifest.rows)
     with atomic_file(path) as partial, Hdf5File(partial) as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         file.attrs.update(asdict(spec), transform=spec.transform, images_sha256=manifest.images_digest)
@@ -37,6 +45,8 @@ def write_cache(
             file.create_dataset(name, (count, width), "f4", chunks=(min(CHUNK_ROWS, count), width), fletcher32=True)
             for name, width in zip(spec.arrays, widths, strict=True)
         ]
+        if graph:
+            file.create_dataset("graph", data=np.frombuffer(graph, np.uint8), fletcher32=True)
         start = 0
         for block in blocks:
             rows = slice(start, start := start + len(block))
@@ -69,6 +79,10 @@ class FeatureCache:
                 raise CzslError(f"{self.path} was made without '{missing[0]}', which this model reads. {CACHE.remedy}")
             for start in range(0, self.rows, BLOCK_ROWS):
                 yield np.concatenate([file[name][start : start + BLOCK_ROWS] for name in arrays], axis=1)
+
+    def graph(self) -> bytes | None:
+        with CACHE.reading(self.path, RuntimeError), h5py.File(self.path, "r", locking=False) as file:
+            return file["graph"][:].tobytes() if "graph" in file else None
 
     def digest(self, arrays: Sequence[str]) -> str:
         """Of the spec and the named arrays, and not of where the pictures lie."""

@@ -15,7 +15,7 @@ from pipeline.encoders.loading import pretrained_encoder
 from pipeline.encoders.registry import family_of
 from pipeline.errors import CzslError
 from pipeline.features.cache import BLOCK_ROWS, write_cache
-from pipeline.features.spec import FeatureSpec
+from pipeline.features.spec import INT8, FeatureSpec
 from pipeline.features.store import FeatureStore, store_name
 from pipeline.parallel import batched
 from pipeline.progress import progress_bar
@@ -44,7 +44,7 @@ def extract_features(
     """Write the cache to `path`. A relative path to the weights starts at `base`."""
     fill_store(manifest, spec, store, base, device)
     blocks = map(store.get, batched((row.sha256 for row in manifest.rows), BLOCK_ROWS))
-    write_cache(path, manifest, spec, blocks, stamp)
+    write_cache(path, manifest, spec, blocks, stamp, store.graph())
 
 
 def fill_store(
@@ -65,8 +65,12 @@ def fill_store(
     log.info("%s of %s images to extract.", f"{count:,}", f"{manifest.count:,}")
     if count:
         from pipeline.features.extractor import FeatureExtractor
+        from pipeline.features.runtimes import int8_graph
 
-        _encode_into(store, FeatureExtractor(pretrained_encoder(spec, base), spec, device), missing(), count)
+        encoder = pretrained_encoder(spec, base)
+        if spec.precision == INT8 and store.graph() is None:
+            store.keep_graph(int8_graph(encoder, spec.crop))
+        _encode_into(store, FeatureExtractor(encoder, spec, device, store.graph()), missing(), count)
         if changed := "".join(f"\n  {path}" for path in missing()):
             raise CzslError(
                 "These images changed or went missing since the manifest was made. Run `dvc repro` again: "

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from torch import nn
 
-from pipeline.datasets.images import AMPLE_SIDE, IS_CUT, BadImageError, InMemory, decode, framed, read_bytes
+from pipeline.datasets.images import IS_CUT, BadImageError, InMemory, decode, framed, least_side_for, read_bytes
 from pipeline.devices import choose_device
 from pipeline.features.runtimes import cpu_network, torch_network
 from pipeline.features.spec import INT8, FeatureSpec
@@ -37,17 +37,17 @@ class Encoded:
 class FeatureExtractor:
     """On a CPU each core decodes and encodes its own small batches, so that neither waits for the other.
 
-    On an accelerator the cores decode ahead while it encodes.
+    On an accelerator the cores decode ahead while it encodes. `graph` is a stored int8 graph of the backbone.
     """
 
-    def __init__(self, backbone: nn.Module, spec: FeatureSpec, device_name: str) -> None:
+    def __init__(self, backbone: nn.Module, spec: FeatureSpec, device_name: str, graph: bytes | None = None) -> None:
         device = choose_device(str(device_name))
         self._frame, crop = spec.frame, spec.crop
-        self._least_side = spec.resize if spec.reduced_decoding else AMPLE_SIDE
+        self._least_side = least_side_for(spec)
         self._on_cpu = device.type == "cpu" or spec.precision == INT8
         self._batch_size = max(1, CPU_BATCH_PIXELS // crop**2) if self._on_cpu else ACCELERATOR_BATCH
         if self._on_cpu:
-            self._network = cpu_network(backbone, crop, spec.precision)
+            self._network = cpu_network(backbone, crop, spec.precision, graph)
         else:
             self._network = torch_network(backbone, device, spec.precision)
 

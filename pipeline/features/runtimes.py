@@ -1,12 +1,13 @@
 """Run a backbone at a given precision, as fast as the device allows."""
 
+import contextlib
 import copy
 import io
 import logging
 import platform
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from pipeline.devices import has_bfloat16, to_device, without_tf32
 from pipeline.errors import CzslError, first_line
 from pipeline.features.spec import BFLOAT16, FLOAT32, INT8
 
@@ -27,47 +29,72 @@ CALIBRATION_PICTURES = 24
 
 def fastest_precision(bears_int8: bool, device: torch.device) -> str:
     """int8 is for encoders whose activations bear it, on processors that have vector instructions for it."""
-    if device.type != "cpu":
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        return BFLOAT16 if native else FLOAT32
     vectors = torch.backends.cpu.get_cpu_capability().startswith("AVX") or platform.machine() in ("arm64", "aarch64")
-    if vectors and bears_int8:
+    if device.type == "cpu" and vectors and bears_int8:
         return INT8
-    return BFLOAT16 if torch.cpu._is_avx512_bf16_supported() else FLOAT32
+    return BFLOAT16 if has_bfloat16(device) else FLOAT32
 
 
-def cpu_network(backbone: nn.Module, crop: int, precision: str = FLOAT32) -> Network:
-    if precision == BFLOAT16:
+def cpu_network(backbone: nn.Module, crop: int, precision: str = FLOAT32, graph: bytes | None = None) -> Network:
+    """`graph` is the int8 graph that the features at hand came from."""
+    if precision == INT8:
+        with _needed_for_int8():
+            return onnx_network(backbone, crop, precision, graph)
+    if precision == BFLOAT16 and has_bfloat16(torch.device("cpu")):
         return torch_network(backbone, torch.device("cpu"), precision)
     try:
-        return onnx_network(backbone, crop, precision)
+        return onnx_network(backbone, crop)
     except Exception as error:  # the exporter and the runtime raise many kinds
-        if precision == INT8:
-            raise CzslError(
-                f"int8 features need ONNX Runtime, which failed: {first_line(error)}. "
-                "Install it again, or extract and train without extract.fast."
-            ) from error
         log.warning("ONNX Runtime is not usable (%s). Using PyTorch, which is slower.", first_line(error))
         return torch_network(backbone, torch.device("cpu"))
 
 
 def torch_network(backbone: nn.Module, device: torch.device, precision: str = FLOAT32) -> Network:
+    """bfloat16 only rounds what float32 gives, so a device without it computes in float32."""
     module = copy.deepcopy(backbone).eval().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    rounds = precision == BFLOAT16 and has_bfloat16(device)
 
     def run(pixels: np.ndarray) -> np.ndarray:
-        rounding = torch.autocast(device.type, torch.bfloat16, precision == BFLOAT16)
-        # cuDNN would otherwise round to TF32, and the cache says float32.
-        with torch.inference_mode(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False), rounding:
-            features: np.ndarray = module(torch.from_numpy(pixels).to(device)).cpu().numpy()
+        with torch.inference_mode(), torch.autocast(device.type, torch.bfloat16) if rounds else without_tf32(device):
+            features: np.ndarray = module(to_device(pixels, device)).cpu().numpy()
         return features
 
     return run
 
 
-def onnx_network(backbone: nn.Module, crop: int, precision: str = FLOAT32) -> Network:
+def onnx_network(backbone: nn.Module, crop: int, precision: str = FLOAT32, graph: bytes | None = None) -> Network:
     """ONNX Runtime folds BatchNorm and fuses ReLU and the residual sums into blocked convolutions."""
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    graph = graph or (int8_graph if precision == INT8 else _traced)(backbone, crop)
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return lambda pixels: session.run(None, {"pixels": pixels})[0]
+
+
+def int8_graph(backbone: nn.Module, crop: int) -> bytes:
+    """Each version of ONNX Runtime calibrates a little differently, so the graph is stored with its features."""
+    with _needed_for_int8():
+        return _quantised(_traced(backbone, crop), crop)
+
+
+@contextlib.contextmanager
+def _needed_for_int8() -> Iterator[None]:
+    try:
+        yield
+    except CzslError:
+        raise
+    except Exception as error:  # the exporter and the runtime raise many kinds
+        raise CzslError(
+            f"int8 features need ONNX Runtime, which failed: {first_line(error)}. "
+            "Install it again, or extract and train without extract.fast."
+        ) from error
+
+
+def _traced(backbone: nn.Module, crop: int) -> bytes:
     graph = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):  # the tracing exporter is deprecated, and several times faster
         torch.onnx.export(
@@ -78,13 +105,7 @@ def onnx_network(backbone: nn.Module, crop: int, precision: str = FLOAT32) -> Ne
             input_names=["pixels"],
             dynamic_axes={"pixels": {0: "images"}},
         )
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    model = _quantised(graph.getvalue(), crop) if precision == INT8 else graph.getvalue()
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda pixels: session.run(None, {"pixels": pixels})[0]
+    return graph.getvalue()
 
 
 def _quantised(graph: bytes, crop: int) -> bytes:

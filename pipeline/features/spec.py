@@ -18,6 +18,8 @@ POOLINGS = ("", "focus/", "spread/")
 ARRAYS = tuple(pooling + stage for pooling in POOLINGS for stage in STAGES)
 RESNET18_WIDTHS = (64, 64, 128, 256, 512)
 FLOAT32, BFLOAT16, INT8 = "float32", "bfloat16", "int8"
+# The framing of RL-CZSL's authors: a squash to `resize`, and then the centre of that.
+SQUASH_AND_CROP = "squash and crop"
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ class FeatureSpec:
 
     @classmethod
     def conv4(cls, crop: int) -> "FeatureSpec":
-        return cls("conv4", "Conv-4 from scratch", "", round(crop * 8 / 7), crop, widths=(64,) * len(STAGES))
+        """RL-CZSL's authors squash a picture to 92 pixels, and crop 84."""
+        spec = cls("conv4", "Conv-4 from scratch", "", round(crop * 92 / 84), crop, widths=(64,) * len(STAGES))
+        return replace(spec, framing=SQUASH_AND_CROP, reduced_decoding=True)
 
     def for_fine_tuning(self) -> "FeatureSpec":
         """The spec for fine-tuning: the same image size, in float32 and with full JPEG decoding."""
@@ -57,12 +61,13 @@ class FeatureSpec:
 
     @property
     def title(self) -> str:
-        return f"{short_name(self.weights)}, fast" if self.reduced_decoding else short_name(self.weights)
+        return short_name(self.weights) + ", fast" * bool(self.reduced_decoding and self.weights_sha256)
 
     @property
     def transform(self) -> str:
         decoding = "reduced JPEG decoding, " if self.reduced_decoding else ""
-        cropped = f"resize {self.resize}, centre crop" if self.framing == "crop" else self.framing
+        first = {"crop": "resize", SQUASH_AND_CROP: "squash"}.get(self.framing)
+        cropped = f"{first} {self.resize}, centre crop" if first else self.framing
         return f"{decoding}upright RGB, {self.interpolation} {cropped} {self.crop}, normalised"
 
     @property

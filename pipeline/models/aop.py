@@ -12,6 +12,10 @@ from pipeline.models.layers import image_embedder
 from pipeline.models.options import AopOptions
 from pipeline.models.pair_network import Classifier, OpenWorldBaseline, PairBatch, PairNetwork, triplet_loss
 
+# All objects start with a common part of this length, beside their own of about one. Label vectors are centred, and
+# without it a matrix would do to an unseen object the opposite of what it has learnt to do to the others.
+COMMON_LENGTH = 4.0
+
 
 def act(operators: Tensor, vectors: Tensor) -> Tensor:
     """Each row's matrix on its vector: (rows, width, width) and (rows, width) to (rows, width)."""
@@ -25,6 +29,7 @@ class AopNetwork(PairNetwork):
         super().__init__()
         self.image = image_embedder(problem.feature_width, options.hidden_width, options.width, options.dropout)
         self.object = nn.Linear(label_width, options.width)
+        self.object.bias.data.mul_(COMMON_LENGTH / self.object.bias.data.norm())
         # An operator is the identity plus this, so that weight decay never draws it towards a singular matrix.
         self.changes = nn.Parameter(torch.zeros(problem.states, options.width, options.width))
         self.state_reader = nn.Linear(options.width, problem.states)
@@ -42,10 +47,10 @@ class AopNetwork(PairNetwork):
     def losses(self, batch: PairBatch, labels: LabelEmbeddings) -> Losses:
         """The negatives are the batch's other pairs, and a pair's other state is that of another of them."""
         options, operators, object_count = self._options, self.operators(), len(labels.objects)
-        shown, targets = batch.pairs.unique(return_inverse=True)
+        shown, targets = batch.shown()
         states, objects = shown // object_count, shown % object_count
         first = operators.index_select(0, states)
-        second = operators.index_select(0, states[torch.randperm(len(shown))])
+        second = operators.index_select(0, states[torch.randperm(len(shown), device=shown.device)])
         bare, images = normalize(self.object(labels.objects))[objects], normalize(self.image(batch.features))
         composed, swapped = act(first, bare), act(second, bare)
         cosines = images @ normalize(composed).T
@@ -53,8 +58,8 @@ class AopNetwork(PairNetwork):
         auxiliary = cross_entropy(self.state_reader(read), states, reduction="none")
         auxiliary = auxiliary + cross_entropy(self.object_reader(read), objects, reduction="none")
         # Undo the image's state and apply another: it must then lie nearer to the new pair than to its own.
-        present, place = states[targets].unique(return_inverse=True)
-        undone = act(torch.linalg.inv(operators[present]).index_select(0, place), images)
+        fewer, places = (operators, states[targets]) if len(operators) < len(first) else (first, targets)
+        undone = act(torch.linalg.inv_ex(fewer).inverse.index_select(0, places), images)
         redone = normalize(act(second.index_select(0, targets), undone))
         inverse = (options.margin + (redone * (normalize(composed) - normalize(swapped))[targets]).sum(1)).relu()
         commutativity = (act(second, composed) - act(first, swapped)).square().sum(1)

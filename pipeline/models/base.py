@@ -77,6 +77,9 @@ class Step(NamedTuple):
 class Model(nn.Module, ABC):
     """Subclass `ProductModel` or `PairModel`, with a constructor that takes a `Problem` and the model's options."""
 
+    # Whether its `choices` rule out unseen pairs, which a thin validation split favours.
+    rules_out_pairs = False
+
     def prepare(self, passes: Passes) -> None:
         """Before training, set the buffers that follow from the training set in closed form."""
 

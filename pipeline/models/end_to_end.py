@@ -1,12 +1,13 @@
 """Any model with a trainable backbone in front. It reads pixels where the model alone reads cached features."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from pipeline.devices import mixed_precision
+from pipeline.devices import mixed_precision, to_device, without_tf32
 from pipeline.evaluation.blend import PrimitiveScores
 from pipeline.models.base import Batch, LabelEmbeddings, Losses, Model, PairModel, Passes, ProductModel, Step
 from pipeline.models.few_shot import Classifier, FewShotModel, GradientModel, Labelled, Parameters, Task
@@ -26,7 +27,9 @@ class Backbone(nn.Module):
         return {"params": list(self.parameters()), "lr": self._learning_rate}
 
     def through(self, passes: Passes) -> Passes:
-        return lambda: (batch._replace(features=self(batch.features)) for batch in passes())
+        """The first pass's features are kept on the host for the later ones."""
+        kept = functools.cache(lambda: [x._replace(features=self(x.features).cpu()) for x in passes()])
+        return lambda: (x._replace(features=to_device(x.features, x.states.device)) for x in kept())
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -35,9 +38,7 @@ class Backbone(nn.Module):
 
     def forward(self, pixels: Tensor) -> Tensor:
         """(images, height, width, 3) to float32 (images, width). Scoring is all in float32, as `predict` is."""
-        if not self.training:
-            return self.network(pixels, self._arrays)
-        with mixed_precision(pixels.device):
+        with mixed_precision(pixels.device) if self.training else without_tf32(pixels.device):
             return self.network(pixels, self._arrays)
 
 
@@ -84,8 +85,8 @@ class EndToEndFewShot(FewShotModel):
         self.head.prepare(self.backbone.through(passes), labels)
 
     def adapt(self, support: Labelled, labels: LabelEmbeddings) -> Classifier:
-        classify = self.head.adapt(support._replace(features=self.backbone(support.features)), labels)
-        return lambda pixels: classify(self.backbone(pixels))
+        classify = self.head.adapt(support._replace(features=(features := self.backbone(support.features))), labels)
+        return lambda pixels: classify(features if pixels is support.features else self.backbone(pixels))
 
     def loss(self, classify: Classifier, task: Task) -> Tensor:
         return self.head.loss(classify, task)
@@ -99,16 +100,25 @@ class AdaptedBackbone(GradientModel):
     def __init__(self, backbone: Backbone, head: GradientModel) -> None:
         super().__init__(head.problem)
         self.backbone, self.head = backbone, head
+        # The last support set, one of the weights that it met, and its features.
+        self._unadapted: tuple[Tensor, ...] = ()
 
     def descend(self, loss: Callable[[Parameters], Tensor], start: Parameters) -> Parameters:
         return self.head.descend(loss, start)
 
     def starting_point(self, support: Tensor, labels: LabelEmbeddings) -> Parameters:
-        start = {f"head.{name}": x for name, x in self.head.starting_point(self.backbone(support), labels).items()}
+        self._unadapted = support, next(self.backbone.parameters()), (features := self.backbone(support))
+        start = {f"head.{name}": x for name, x in self.head.starting_point(features, labels).items()}
         return start | dict(self.backbone.named_parameters("backbone"))
 
     def forward(self, pixels: Tensor, labels: LabelEmbeddings) -> Tensor:
-        return self.head(self.backbone(pixels), labels)
+        return self.head(self._features(pixels), labels)
 
     def support_loss(self, support: Labelled, labels: LabelEmbeddings) -> Tensor:
-        return self.head.support_loss(support._replace(features=self.backbone(support.features)), labels)
+        return self.head.support_loss(support._replace(features=self._features(support.features)), labels)
+
+    def _features(self, pixels: Tensor) -> Tensor:
+        """The support set has been through the backbone already, unless its weights have been adapted since."""
+        if self._unadapted and self._unadapted[0] is pixels and self._unadapted[1] is next(self.backbone.parameters()):
+            return self._unadapted[2]
+        return self.backbone(pixels)

@@ -13,7 +13,7 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from pipeline.features.spec import LAST_STAGE
 from pipeline.models.base import Batch, Losses, Passes, Problem, StackedModel, Terms
-from pipeline.models.kernel_ridge import KernelRidge, NystromSums
+from pipeline.models.kernel_ridge import KernelRidge, NystromSums, solve_positive
 from pipeline.models.moments import (
     Effects,
     Moments,
@@ -54,7 +54,7 @@ def discriminant(effects: Effects, ridge: float) -> tuple[Tensor, Tensor]:
     means, states = torch.cat([effects.states, effects.objects]), len(effects.states)
     covariance = effects.noise.clone()
     covariance.diagonal().add_(ridge)
-    weights = torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance))
+    weights = solve_positive(covariance, means.T)
     lengths = (means.T * weights).sum(0)
     return weights, -(lengths[:states, None] + lengths[states:]) / 2 - effects.states @ weights[:, states:]
 

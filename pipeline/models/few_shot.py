@@ -1,5 +1,6 @@
 """A few-shot model adapts to a support set and gives a loss. MAML, fine-tuning and closed form are three bases."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy, layer_norm
 
 from pipeline.models.base import LabelEmbeddings, Passes
@@ -104,7 +106,8 @@ class GradientModel(FewShotModel):
             named = {f"model.{name}": x for name, x in (buffers | weights).items()}
             return functional_call(support_loss, named, (support, labels), tie_weights=False)
 
-        with torch.enable_grad():
+        # Fused attention has no second derivative.
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH) if self.training else contextlib.nullcontext():
             support_loss, start = _SupportLoss(self), self.starting_point(support.features, labels)
             buffers = {name: start.pop(name) for name, _ in self.named_buffers() if name in start}
             adapted = buffers | self.descend(loss, start)

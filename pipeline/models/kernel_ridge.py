@@ -17,6 +17,12 @@ def kernel(values: Tensor, landmarks: Tensor) -> Tensor:
     return (SHARPNESS * (normalize(values) @ normalize(landmarks).T - 1)).exp()
 
 
+def solve_positive(matrix: Tensor, targets: Tensor) -> Tensor:
+    """matrix⁻¹ · targets, for a positive definite matrix. MPS has `cholesky_solve` only from torch 2.12."""
+    root = torch.linalg.cholesky(matrix)
+    return torch.linalg.solve_triangular(root.T, torch.linalg.solve_triangular(root, targets, upper=False), upper=True)
+
+
 class NystromSums:
     """The sums that the regression follows from, by Nyström's method. It is exact if every image is a landmark.
 
@@ -36,8 +42,7 @@ class NystromSums:
 
     def coefficients(self) -> Tensor:
         """(landmarks, outputs)."""
-        solution = torch.cholesky_solve(self._sums, torch.linalg.cholesky(self._products))
-        return torch.linalg.solve_triangular(self._root.T, solution, upper=True)
+        return torch.linalg.solve_triangular(self._root.T, solve_positive(self._products, self._sums), upper=True)
 
 
 class KernelRidge(SizedByData):

@@ -13,6 +13,7 @@ from pipeline.models.visprod_pp import VisProdPlusPlus
 class KgSp(VisProdPlusPlus):
     """Encoders put their cosines in different ranges, so the threshold is given as the share of pairs below it."""
 
+    rules_out_pairs = True
     cosines: Tensor
     is_seen: Tensor
     dropped_share: Tensor

@@ -37,7 +37,7 @@ class LabelEmbedNetwork(PairNetwork):
 
     def losses(self, batch: PairBatch, labels: LabelEmbeddings) -> Losses:
         """The negatives are the batch's other pairs."""
-        shown, targets = batch.pairs.unique(return_inverse=True)
+        shown, targets = batch.shown()
         cosines = normalize(self.image(batch.features)) @ self.compose(labels, shown).T
         return {"triplet": triplet_loss(cosines, targets, self._options.margin)}
 

@@ -26,13 +26,18 @@ Adapted = tuple[Solution, Solution, Tensor, LabelEmbeddings]
 def ridge_weights(values: Tensor, classes: Tensor, count: int, ridge: Tensor, weights: Tensor) -> Tensor:
     """The W, (width, count), with the least Σ_i weights_i·|x_i W − y_i|² + ridge·|W|², solved among the images."""
     targets = one_hot(classes, count).to(values.dtype) - 1 / count
-    return values.T @ torch.linalg.solve(values @ values.T + torch.diag(ridge / weights), targets)
+    return values.T @ torch.linalg.solve_ex(values @ values.T + torch.diag(ridge / weights), targets).result
 
 
-def label_regression(labels: Tensor, effects: Tensor) -> Tensor:
-    """Ridge regression from label embeddings to class prototypes. (label width, width)."""
-    labels = labels - labels.mean(0)
-    return labels.T @ torch.linalg.solve(labels @ labels.T + LABEL_RIDGE * torch.eye(len(labels)).to(labels), effects)
+def label_regression(labels: Tensor, effects: Tensor, is_used: Tensor | None = None) -> Tensor:
+    """Ridge regression from label embeddings to class prototypes, over the classes that are used. (label width, width).
+
+    The others become rows of zeros, which count for nothing. Dropping them would wait for the device.
+    """
+    used = labels.new_ones(len(labels)) if is_used is None else is_used.to(labels.dtype)
+    labels = (labels - used @ labels / used.sum().clamp(min=1)) * used[:, None]
+    ridge = LABEL_RIDGE * torch.eye(len(labels), device=labels.device)
+    return labels.T @ torch.linalg.solve_ex(labels @ labels.T + ridge, effects).result
 
 
 class PrimitiveHead(nn.Module):
@@ -96,8 +101,7 @@ class PrimitiveHead(nn.Module):
             return self.from_labels
         assert self._training_classes is not None, "training needs `prepare`"
         known, effects = self._training_classes
-        others = (known @ labels.T).amax(1) < 1 - 1e-4
-        return label_regression(known[others], self.project(effects)[others])
+        return label_regression(known, self.project(effects), (known @ labels.T).amax(1) < 1 - 1e-4)
 
 
 class MetaFacet(ClosedForm):

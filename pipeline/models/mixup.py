@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from pipeline.devices import to_device
+
 
 class Mix(NamedTuple):
     """Query i becomes λ_i of itself and 1 − λ_i of its partner. (queries,) each."""
@@ -16,7 +18,7 @@ class Mix(NamedTuple):
     @classmethod
     def draw(cls, count: int, alpha: float, device: torch.device) -> "Mix":
         weights = torch.distributions.Beta(alpha, alpha).sample([count])
-        return cls(torch.randperm(count).to(device), weights.to(device))
+        return cls(torch.randperm(count, device=device), to_device(weights, device))
 
     def apply(self, values: Tensor) -> Tensor:
         """x̃ = λ x_i + (1 − λ) x_j, for features, images or distributions. (queries, ...)."""

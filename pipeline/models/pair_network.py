@@ -17,12 +17,22 @@ LABEL_LENGTH = 4.0
 
 
 class PairBatch(NamedTuple):
-    """Training images, (images, width), their pairs, (images,), and all the seen pairs, sorted."""
+    """Training images, (images, width), their pairs, (images,), and all the seen pairs, sorted.
+
+    With `is_whole` the images show every seen pair, as a support set does.
+    """
 
     features: Tensor
     pairs: Tensor
     seen: Tensor
     epoch: int = 0
+    is_whole: bool = False
+
+    def shown(self) -> tuple[Tensor, Tensor]:
+        """The distinct pairs, and each image's place among them. Counting them waits for the device."""
+        if self.is_whole:
+            return self.seen, torch.searchsorted(self.seen, self.pairs)
+        return self.pairs.unique(return_inverse=True)
 
 
 class PairNetwork(nn.Module, ABC):
@@ -112,6 +122,6 @@ class FewShotBaseline(FineTuning):
         return self.network.scorer(LabelEmbeddings(*map(centred_labels, labels)))(self.centred(features))
 
     def support_loss(self, support: Labelled, labels: LabelEmbeddings) -> Tensor:
-        batch = PairBatch(self.centred(support.features), support.pairs, support.pairs.unique())
+        batch = PairBatch(self.centred(support.features), support.pairs, support.pairs.unique(), is_whole=True)
         losses = self.network.losses(batch, LabelEmbeddings(*map(centred_labels, labels)))
         return (support.weights * torch.stack(list(losses.values())).sum(0)).mean()

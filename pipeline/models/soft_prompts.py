@@ -30,6 +30,8 @@ class SoftPrompts(PairModel, SizedByData):
     Only training needs the tower: scoring reads `table`, which is filled whenever training stops.
     """
 
+    rules_out_pairs = True
+    seen: Tensor
     ranks: Tensor
     dropped_share: Tensor
 
@@ -41,6 +43,7 @@ class SoftPrompts(PairModel, SizedByData):
         # Each unseen pair's rank in feasibility, from 0 to 1. A seen pair is never ruled out.
         feasible = feasibility(problem.labels, problem.seen_pairs).flatten().index_fill(0, problem.seen_pairs, 2)
         self.register_buffer("ranks", feasible.argsort().argsort() / max(1, len(feasible) - len(problem.seen_pairs)))
+        self.register_buffer("seen", problem.seen_pairs, persistent=False)
         self.register_buffer("dropped_share", torch.tensor(0.0))
 
     @abstractmethod
@@ -76,12 +79,12 @@ class SoftPrompts(PairModel, SizedByData):
 
     def losses(self, batch: Batch) -> Iterator[Losses]:
         """Cross-entropy over a sample of the seen pairs, on the images that show them. The batch's own come first."""
-        seen, truth = self._problem.seen_pairs.to(batch.states), batch.states * self._problem.objects + batch.objects
-        priority = torch.rand(len(seen)).to(seen.device) + torch.isin(seen, truth)
+        seen, truth = self.seen, batch.states * self._problem.objects + batch.objects
+        priority = torch.rand(len(seen), device=seen.device) + (seen[:, None] == truth).any(1)
         pairs = seen[priority.argsort(descending=True)[: self._options.pairs_per_step]]
-        images, targets = (truth[:, None] == pairs).nonzero().T
-        self._is_stale = True
-        yield {"pairs": cross_entropy(TEXT_SCALE * normalize(batch.features[images]) @ self.embed(pairs).T, targets)}
+        is_shown, targets = (truth[:, None] == pairs).byte().max(1)
+        logits, self._is_stale = TEXT_SCALE * normalize(batch.features) @ self.embed(pairs).T, True
+        yield {"pairs": (is_shown * cross_entropy(logits, targets, reduction="none")).sum() / is_shown.sum()}
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

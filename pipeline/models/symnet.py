@@ -69,8 +69,10 @@ class SymNetNetwork(PairNetwork):
         options, count, images = self._options, len(labels.states), self.embed(batch.features)
         states, objects = batch.pairs // len(labels.objects), batch.pairs % len(labels.objects)
         # Episodes are scored without a seed, so there the other state follows from the image's place.
-        turn = torch.randint(count * 64, states.shape) if self.training else torch.arange(len(states))
-        others = (states + 1 + turn.to(states) % max(1, count - 1)) % count
+        turn = (
+            torch.randint_like(states, count * 64) if self.training else torch.arange(len(states), device=states.device)
+        )
+        others = (states + 1 + turn % max(1, count - 1)) % count
         true, other = labels.states[states], labels.states[others]
         kept, added = self.add(images, true), self.add(images, other)
         removed, untouched = self.remove(images, true), self.remove(images, other)

@@ -3,11 +3,13 @@
 Small modules read the image, and the pair gates them.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from pipeline.models.base import LabelEmbeddings, Losses
+from pipeline.models.base import LabelEmbeddings, Losses, Problem
 from pipeline.models.layers import PairLinear, image_embedder
 from pipeline.models.options import TmnOptions
 from pipeline.models.pair_network import (
@@ -22,6 +24,10 @@ from pipeline.models.pair_network import (
 # Every image meets every pair. This many activations stay in the processor's cache.
 ACTIVATIONS_AT_ONCE = 1 << 20
 IMAGES_AT_ONCE = 16
+# Negatives are at most this share of all pairs. An unseen pair that lost in every step could never win.
+MOST_NEGATIVES = 1 / 8
+# Even gates give every pair the same score, and take hundreds of steps to part. So they start this much sharper.
+GATE_GAIN = 4.0
 
 
 class TmnNetwork(PairNetwork):
@@ -74,17 +80,26 @@ class TmnNetwork(PairNetwork):
         A support set is set against its own pairs alone.
         """
         count, messages, losses = self._options.negatives, self.messages(batch.features), []
-        size = len(labels.states) * len(labels.objects)
-        step = 2 * IMAGES_AT_ONCE if count else len(batch.pairs)
+        if not count:
+            shown, places = batch.shown()
+            return {"pairs": cross_entropy(self.gated(messages, self.gates(labels, shown)), places, reduction="none")}
+        size, step = len(labels.states) * len(labels.objects), 2 * IMAGES_AT_ONCE
+        count = min(count, math.ceil(MOST_NEGATIVES * size))
         for part, pairs in zip(messages.split(step, dim=3), batch.pairs.split(step), strict=True):
-            rivals, places = torch.cat([pairs, torch.randint(size, (count,)).to(pairs)]).unique(return_inverse=True)
-            logits = self.gated(part, self.gates(labels, rivals))
-            losses.append(cross_entropy(logits, places[: len(pairs)], reduction="none"))
+            rivals = torch.cat([pairs, torch.randint(size, (count,), device=pairs.device)])
+            # A repeated rival is masked, since dropping it would wait for the device.
+            firsts = (rivals[:, None] == rivals).byte().argmax(1)
+            is_repeat = firsts != torch.arange(len(rivals), device=pairs.device)
+            logits = self.gated(part, self.gates(labels, rivals)).masked_fill(is_repeat, -torch.inf)
+            losses.append(cross_entropy(logits, firsts[: len(pairs)], reduction="none"))
         return {"pairs": torch.cat(losses)}
 
 
 class Tmn(OpenWorldBaseline):
-    network_class = TmnNetwork
+    def build_network(self, problem: Problem, label_width: int, options: TmnOptions) -> TmnNetwork:
+        network = TmnNetwork(problem.feature_width, label_width, options)
+        network.gate_output.weight.data.mul_(GATE_GAIN)
+        return network
 
 
 class FewShotTmn(FewShotBaseline):

@@ -18,6 +18,7 @@ from pipeline.reporting.episodic_tables import NOT_COMPARABLE, errors_table
 from pipeline.reporting.lettering import Lettering
 from pipeline.reporting.open_world_tables import closed_world_table, deployed_table, differences_table, grid_table
 from pipeline.reporting.records import groups, where
+from pipeline.reporting.reproduction import reproduction_sections, reproduction_table
 from pipeline.reporting.table import Table
 from pipeline.reporting.text import markdown
 from pipeline.review.page import Page
@@ -69,6 +70,7 @@ def dataset_page(
         *report.in_plain_words(""),
         lead,
         *map(markdown, report.notes),
+        *reproduction_sections(reproduction_table(papers).only(report.name)),
         "## Open and closed world",
         *(_skipped(report.open_world) or _open_world(folder, report, frame, papers["sad-sp"])),
         *(["## Inside SAD-SP", *_inside(folder, report, frame, papers["sad-sp"])] if has_sad_sp else []),

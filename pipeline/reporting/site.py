@@ -10,11 +10,10 @@ from pipeline.reporting import episodic_tables, open_world_tables
 from pipeline.reporting.analysis_tables import analysis_tables
 from pipeline.reporting.dataset_page import DatasetReport, dataset_page
 from pipeline.reporting.records import groups, means_by, results_csv, results_frame, seed_count, where
+from pipeline.reporting.reproduction import PAPERS, reproduction_sections, reproduction_table
 from pipeline.reporting.table import Table
 from pipeline.reporting.text import markdown
 from pipeline.storage.atomic import write_text
-
-PAPERS = {"sad-sp": "SAD-SP", "metacgl": "MetaCGL"}
 
 
 def write_report(folder: Path, reports: Sequence[DatasetReport]) -> pd.DataFrame:
@@ -30,11 +29,13 @@ def write_report(folder: Path, reports: Sequence[DatasetReport]) -> pd.DataFrame
             remark = [episodic_tables.NOT_COMPARABLE] if paper == "metacgl" and name != "table1" else []
             write_text(folder / paper / f"{name}.csv", table.csv())
             _write_page(folder / paper / f"{name}.md", [table.section("#"), *remark])
-    is_main = {report.name: lead(where(frame, dataset=report.name)) for report in reports}
+    if (reproduction := reproduction_table(papers)).rows:
+        write_text(folder / "reproduction.csv", reproduction.csv())
+    leads = {report.name: lead(where(frame, dataset=report.name)) for report in reports}
     for report in reports:
         place = folder / "datasets" / report.name
-        _write_page(place / "README.md", dataset_page(place, report, frame, papers, is_main[report.name]))
-    _write_page(folder / "README.md", _front_page(reports, is_main, papers))
+        _write_page(place / "README.md", dataset_page(place, report, frame, papers, leads[report.name]))
+    _write_page(folder / "README.md", _front_page(reports, leads, papers, reproduction))
     return frame
 
 
@@ -65,13 +66,19 @@ def _best_on_validation(frame: pd.DataFrame, criterion: str, metrics: Sequence[s
 
 
 def _front_page(
-    reports: Sequence[DatasetReport], is_main: Mapping[str, str], papers: Mapping[str, Mapping[str, Table]]
+    reports: Sequence[DatasetReport],
+    leads: Mapping[str, str],
+    papers: Mapping[str, Mapping[str, Table]],
+    reproduction: Table,
 ) -> Iterable[str]:
     yield "# Results"
+    if reproduction.rows:
+        yield from reproduction_sections(reproduction)
+        yield from ("[reproduction.csv](reproduction.csv) has these figures in columns.", "## The datasets")
     for report in reports:
         title = f"**[{markdown(report.name)}](datasets/{report.name}/README.md).**"
         plain = report.in_plain_words(f"datasets/{report.name}/")
-        yield from [title, *plain, is_main[report.name]] if plain else [f"{title} {is_main[report.name]}"]
+        yield from [title, *plain, leads[report.name]] if plain else [f"{title} {leads[report.name]}"]
         yield from map(markdown, report.notes)
     if papers["sad-sp"]["table1"].rows:
         yield papers["sad-sp"]["table1"].section()

@@ -8,7 +8,8 @@ from pydantic import Field, field_validator, model_validator
 
 from pipeline.settings.base import Count, NonNegative, ProperShare, Settings, Whole
 
-BENCHMARKS = ("mit", "zappos", "cgqa", "rl-attr", "rl-act")
+EPISODIC_BENCHMARKS = ("rl-attr", "rl-act")
+BENCHMARKS = ("mit", "zappos", "cgqa", *EPISODIC_BENCHMARKS)
 RESNET18, SIGLIP = "timm/resnet18.a1_in1k", "google/siglip-base-patch16-224"
 # What messages suggest for labels that are not English.
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -6,12 +6,19 @@ from pydantic import Field
 
 from pipeline.settings.base import Count, NonNegative, Positive, Search, Settings, Whole
 
+USUAL_BATCH, LEAST_BATCH, LEAST_STEPS = 256, 32, 16
+
+
+def batch_size_for(images: int) -> int:
+    """Schedules count epochs, so a small dataset gets its steps from smaller batches."""
+    return max(LEAST_BATCH, min(USUAL_BATCH, images // LEAST_STEPS))
+
 
 class TrainingConfig(Settings):
     epochs: Count = 60
     patience: Whole = 15
     validate_every: Count = 1
-    batch_size: Count = 256
+    batch_size: Count | None = None
     learning_rate: Positive = 2e-4
     weight_decay: NonNegative = 5e-5
     cosine_decay: bool = False

@@ -1,29 +1,38 @@
 """The public benchmarks: which files each needs, where they lie in them, and the counts that were published."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.datasets.manifest import SPLITS
-from pipeline.downloads.cache import DownloadCache, address_within, is_web
-from pipeline.errors import CzslError
+from pipeline.datasets.manifest import SPLITS, ListedPair, Row
+from pipeline.downloads.archives import Wanted
+from pipeline.downloads.cache import DownloadCache
 from pipeline.settings.data import DownloadSettings
 from pipeline.sources.listing import Listing
-from pipeline.sources.rl_czsl import DATA_SUFFIX, LABELS_SUFFIX, read_rl_czsl
-from pipeline.sources.standard import METADATA, REMEDY, is_standard, read_standard
+from pipeline.sources.rl_czsl import read_splits
+from pipeline.sources.rl_czsl_files import RL_CZSL, gather
+from pipeline.sources.standard import METADATA, is_standard, read_standard
 
 SPLITS_ARCHIVE = "compositional_split_natural.tar.gz"
-# The archive, the usual name of the prepared folder, and where the archive keeps its images.
+HAS_METADATA = f"/{re.escape(METADATA)}$"
+SPLIT_LISTS = Wanted("the lists of pairs and images", HAS_METADATA)
+# The archive, the usual names of the prepared folder, the archive's folder of images, and how the archive is known.
 STANDARD = {
-    "mit": ("release_dataset.zip", "mit-states", "release_dataset/images"),
-    "zappos": ("ut-zap50k-images.zip", "ut-zap50k", "ut-zap50k-images"),
-    "cgqa": ("cgqa.zip", "cgqa", "images"),
-}
-RL_CZSL = {
-    "rl-attr": ("attr_obj", ("train_cgqa", "val_utzap", "test_mit")),
-    "rl-act": ("action_obj", ("train_hico", "val_visualgenome", "test_imsitu")),
+    "mit": (
+        "release_dataset.zip",
+        ("mit-states",),
+        "release_dataset/images",
+        Wanted("MIT-States' folder for each pair", r"/[a-z]+[ _][a-z]+/[^/]+\.jpe?g$"),
+    ),
+    "zappos": (
+        "ut-zap50k-images.zip",
+        ("ut-zap50k", "ut-zappos"),
+        "ut-zap50k-images",
+        Wanted("UT-Zappos' folders of boots and shoes", r"[/_](Boots|Sandals|Shoes|Slippers)[./].*\.jpe?g$"),
+    ),
+    "cgqa": ("cgqa.zip", ("cgqa",), "images", Wanted(f"C-GQA's {METADATA}", HAS_METADATA)),
 }
 COUNTED = ("states", "objects", "train pairs", "val pairs", "test pairs", "train images", "val images", "test images")
 PUBLISHED_COUNTS = {
@@ -39,62 +48,52 @@ def fetch_benchmark(name: str, settings: DownloadSettings, folder: Path, base: P
     """Download into `folder` whatever is not there yet, and read it. Paths in the settings are relative to `base`."""
     cache = DownloadCache(folder, settings, base)
     with cache.lock(name):
-        return _rl_czsl(name, cache) if name in RL_CZSL else _standard(name, cache)
+        if name in RL_CZSL:
+            return read_splits(files := gather(name, cache), files[0][1].parent, folder / "unpacked" / name)
+        return _standard(name, cache)
+
+
+def counts_of(rows: Sequence[Row], imageless: Sequence[ListedPair]) -> dict[str, int]:
+    """Each of `COUNTED`."""
+    labelled = {(row.state, row.object, row.split or row.episodic_split) for row in rows} | {*imageless}
+    pairs = Counter(split for *_, split in labelled)
+    images = Counter(row.split or row.episodic_split for row in rows)
+    primitives = [len({pair[side] for pair in labelled}) for side in (0, 1)]
+    return dict(zip(COUNTED, [*primitives, *(x[split] for x in (pairs, images) for split in SPLITS)], strict=True))
 
 
 def compare_counts(name: str, listing: Listing) -> None:
     """Note where a benchmark's usable images differ from what was published."""
-    labelled = {(row.state, row.object, row.split or row.episodic_split) for row in listing.rows} | {*listing.imageless}
-    pairs = Counter(split for *_, split in labelled)
-    images = Counter(row.split or row.episodic_split for row in listing.rows)
-    counted = [len({pair[side] for pair in labelled}) for side in (0, 1)]
-    counted += [counts[split] for counts in (pairs, images) for split in SPLITS]
+    counts = counts_of(listing.rows, listing.imageless)
     differences = [
-        f"{what}: {count:,} here, {published:,} published"
-        for what, count, published in zip(COUNTED, counted, PUBLISHED_COUNTS[name], strict=True)
-        if published not in (None, count)
+        f"{what}: {counts[what]:,} here, {published:,} published"
+        for what, published in zip(COUNTED, PUBLISHED_COUNTS[name], strict=True)
+        if published not in (None, counts[what])
     ]
-    if name == "cgqa" and counted[:2] == [453, 870]:
-        differences.append("this is the obsolete edition: use cgqa-updated.zip")
+    if name == "cgqa" and (counts["states"], counts["objects"]) == (453, 870):
+        differences.append("this is the obsolete edition: list only cgqa-updated.zip under download.addresses.cgqa")
     listing.note("Counts that differ from the published ones", differences)
 
 
 def _standard(name: str, cache: DownloadCache) -> Listing:
-    archive, usual_name, images = STANDARD[name]
-    addresses = getattr(cache.settings.addresses, name)
-    prepared = cache.folder / usual_name
-    contents = prepared if _is_prepared(prepared) else _clean(cache.unpacked(archive, addresses))
-    for folder in (contents, contents / usual_name):
-        if _is_prepared(folder):
-            return read_standard(folder)
-    if name == "cgqa":
-        raise CzslError(f"{contents} does not hold C-GQA's images and splits. {REMEDY} Delete it and run again.")
-    splits = cache.unpacked(SPLITS_ARCHIVE, cache.settings.addresses.splits)
-    lists = next(filter(is_standard, _places(splits, usual_name)), splits / usual_name)
-    return read_standard(lists, next(filter(Path.is_dir, (contents / images, contents / "images", contents))))
+    (archive, usual_names, images, wanted), addresses = STANDARD[name], cache.settings.addresses
+    for folder in filter(_is_prepared, (cache.folder / x for x in usual_names)):
+        return read_standard(folder)
+    contents = Path(os.path.normpath(cache.unpacked(archive, getattr(addresses, name), wanted)))
+    for folder in filter(is_standard if name == "cgqa" else _is_prepared, _places(contents, usual_names)):
+        return read_standard(folder)
+    splits = contents if name == "cgqa" else cache.unpacked(SPLITS_ARCHIVE, addresses.splits, SPLIT_LISTS)
+    lists = next(filter(is_standard, _places(splits, usual_names)), splits / usual_names[0])
+    places = (contents / images, contents / "images", *sorted(contents.glob(f"*/{images}")), contents)
+    return read_standard(lists, next(filter(Path.is_dir, places)))
 
 
 def _is_prepared(folder: Path) -> bool:
     return (folder / METADATA).exists() and (folder / "images").is_dir()
 
 
-def _places(root: Path, name: str) -> Iterator[Path]:
-    yield root / name
-    yield from sorted(root.glob(f"*/{name}"))
-    yield root
-
-
-def _rl_czsl(name: str, cache: DownloadCache) -> Listing:
-    subfolder, stems = RL_CZSL[name]
-    names = [f"{subfolder}/{stem}{suffix}" for stem in stems for suffix in (LABELS_SUFFIX, DATA_SUFFIX)]
-    addresses, images = cache.settings.addresses.rl_czsl, cache.folder / "unpacked" / name
-    for address in addresses:
-        if not is_web(address) and all((cache.local(address) / file).is_file() for file in names):
-            return read_rl_czsl(cache.local(address) / subfolder, images)
-    for file in names:
-        cache.file(file, list(filter(is_web, addresses)), partial(address_within, relative=file))
-    return read_rl_czsl(cache.folder / subfolder, images)
-
-
-def _clean(path: Path) -> Path:
-    return Path(os.path.normpath(path))
+def _places(root: Path, names: Sequence[str]) -> list[Path]:
+    """An archive may have a top folder. One that is named for another benchmark is not looked in."""
+    others = {name for _, usual, *_ in STANDARD.values() for name in usual}
+    tops = [path for path in sorted(root.glob("*/")) if path.name not in others]
+    return [*(top / name for top in (root, *tops) for name in names), root, *tops]

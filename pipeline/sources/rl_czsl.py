@@ -3,6 +3,7 @@
 import errno
 import json
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
@@ -18,18 +19,29 @@ LABELS_SUFFIX, DATA_SUFFIX = "_labels.json", "_data.hdf5"
 REMEDY = f"The RL-CZSL layout has <split>{LABELS_SUFFIX} and <split>{DATA_SUFFIX} for train, val and test."
 
 
+def usual_name(name: str) -> str:
+    """The authors' repository has a label list as `<split>.json`, and Google Drive numbers the files of a download."""
+    if match := re.fullmatch(r"(.+?)(?:_labels|_data)?(?:-\d{3}| \(\d+\))?\.(json|hdf5|h5)", name):
+        return match[1] + (LABELS_SUFFIX if match[2] == "json" else DATA_SUFFIX)
+    return name
+
+
 def is_rl_czsl(folder: Path) -> bool:
-    return any(folder.glob(f"*{DATA_SUFFIX}"))
+    return any(folder.glob("*_data*.hdf5"))
 
 
 def read_rl_czsl(folder: Path, unpack_to: Path) -> Listing:
     """The pictures are written out once under `unpack_to`, so that later stages see ordinary files."""
-    listing = Listing(folder, "the RL-CZSL layout")
+    files = [(_file_of(folder, split, LABELS_SUFFIX), _file_of(folder, split, DATA_SUFFIX)) for split in SPLITS]
+    return read_splits(files, folder, unpack_to)
+
+
+def read_splits(files: Sequence[tuple[Path, Path]], origin: Path, unpack_to: Path) -> Listing:
+    """From the label list and the pictures of each split."""
+    listing = Listing(origin, "the RL-CZSL layout")
     empty = []
-    for split in SPLITS:
-        labels_path = _labels_file(folder, split)
+    for split, (labels_path, data) in zip(SPLITS, files, strict=True):
         labels = _read_labels(labels_path)
-        data = labels_path.with_name(labels_path.name.removesuffix(LABELS_SUFFIX) + DATA_SUFFIX)
         counts = _unpack(data, list(labels), unpack_to / split)
         for number, ((state, name), count) in enumerate(zip(labels.values(), counts, strict=True)):
             for index in range(count):
@@ -40,11 +52,15 @@ def read_rl_czsl(folder: Path, unpack_to: Path) -> Listing:
     return listing
 
 
-def _labels_file(folder: Path, split: str) -> Path:
-    files = sorted(folder.glob(f"[!.]*{LABELS_SUFFIX}"))
-    matches = [path for path in files if split_named(re.split("[_-]", path.name)[0]) == split]
-    if len(matches) != 1:
-        raise CzslError(f"{folder} has {len(matches)} files named {split}*{LABELS_SUFFIX}, and needs one. {REMEDY}")
+def _file_of(folder: Path, split: str, suffix: str) -> Path:
+    """A file under its usual name outranks those under others."""
+    files = [path for path in sorted(folder.glob("[!.]*")) if split_named(re.split("[_.-]", path.name)[0]) == split]
+    files = [path for path in files if usual_name(path.name).endswith(suffix) and ".sha256." not in path.name]
+    if len(matches := [path for path in files if path.name.endswith(suffix)] or files) != 1:
+        held = some_of(sorted(path.name for path in folder.glob("[!.]*")))
+        raise CzslError(
+            f"{folder} has {len(matches)} files named {split}*{suffix}, and needs one. It holds {held}. {REMEDY}"
+        )
     return matches[0]
 
 
@@ -76,8 +92,6 @@ def _read_labels(path: Path) -> dict[str, tuple[str, str]]:
 
 def _unpack(path: Path, labels: list[str], folder: Path) -> list[int]:
     """How many pictures each label has."""
-    if not path.is_file():
-        raise CzslError(f"{path} is missing. {REMEDY}")
     stamp, mark = value_digest(labels, path.stat().st_size, path.stat().st_mtime_ns), folder / WRITTEN_MARK
     try:
         with h5py.File(path, "r", locking=False) as file:

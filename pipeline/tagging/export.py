@@ -46,6 +46,7 @@ class Export:
     `summary` gives the accuracy in words. `command` is shown to the user, as the way to train it on corrections.
     A cross-validated model has a default `unseen_share`. Its logits weigh seen and unseen pairs alike, so its bias
     follows from a share by Bayes' rule. `others` are the models of further state columns, which hold no backbone.
+    `graph` is the backbone in int8, if the model was trained on that.
     """
 
     metadata: CheckpointMetadata
@@ -62,6 +63,7 @@ class Export:
     summary: str = ""
     command: str = ""
     others: list["Export"] = field(default_factory=list)
+    graph: bytes | None = None
 
     @classmethod
     def of(cls, trained: TrainedModel, data: Dataset, evaluator: Evaluator, refitted: bool = False) -> "Export":
@@ -73,7 +75,8 @@ class Export:
             backbone = as_arrays(data.encoder(trained.metadata.recipe).state_dict())
         val, test = (evaluator.evaluation(split, Blend.of(*gamma)) for split in ("val", "test"))
         outcomes, metrics = evaluator.outcomes("val", Blend.of(*gamma)), {"val": val.metrics(), "test": test.metrics()}
-        return cls(trained.metadata, head, backbone, gamma, val.exact_curve(), refitted, outcomes, metrics)
+        export = cls(trained.metadata, head, backbone, gamma, val.exact_curve(), refitted, outcomes, metrics)
+        return replace(export, graph=data.graph(trained.metadata.recipe))
 
     @classmethod
     def unmeasured(cls, trained: TrainedModel, backbone: Encoder | None) -> "Export":
@@ -89,7 +92,7 @@ class Export:
                     f"The models of {' and '.join(sheet.labels[:-1])} must share their objects and a frozen backbone. "
                     "Give them the same `extract` settings, and the mode ff."
                 )
-        return replace(self, others=[replace(other, backbone={}) for other in others], sheet=sheet)
+        return replace(self, others=[replace(other, backbone={}, graph=None) for other in others], sheet=sheet)
 
     def write(self, folder: Path, beside: Mapping[str, bytes] | None = None) -> None:
         """With files to put `beside` the model, the folder may hold others too, and they stay."""
@@ -105,6 +108,7 @@ class Export:
         others = [other._stored() for other in self.others]
         groups = {"head": self.head, "backbone": self.backbone, "curve": vars(self.curve)}
         groups |= {name: vars(part) for name in ("outcomes", "familiarity") if (part := getattr(self, name))}
+        groups |= {"int8": {"graph": np.frombuffer(self.graph, np.uint8)}} if self.graph else {}
         groups |= {f"others/{number}": arrays for number, (arrays, _) in enumerate(others)}
         about = {name: getattr(self, name) for name in ("gamma", "refitted", *OPTIONAL)}
         about |= {"card": self.metadata.as_plain(), "sheet": self.sheet._asdict(), "others": [x for _, x in others]}
@@ -125,6 +129,7 @@ class Export:
             cls(metadata, head, backbone, (gamma2, gamma3), Curve(**curve), about["refitted"]),
             outcomes=Outcomes(**stored) if (stored := under(arrays, "outcomes/")) else None,
             familiarity=Familiarity(**stored) if (stored := under(arrays, "familiarity/")) else None,
+            graph=arrays["int8/graph"].tobytes() if "int8/graph" in arrays else None,
             sheet=Sheet(**about.get("sheet", {})),
             others=[cls._from_stored(under(arrays, f"others/{number}/"), other) for number, other in others],
             **{name: about[name] for name in OPTIONAL if name in about},

@@ -23,7 +23,7 @@ class FewShotTagger:
         spec, entry, manifest = trained.metadata.recipe, episodic_entry(trained.metadata.model), support.manifest
         model, labels, fine_tuned = trained.model, support.labels(entry, spec), trained.metadata.end_to_end is not None
         encoder, model = (model.backbone.network, model.head) if fine_tuned else (support.encoder(spec), model)
-        self._extractor = FeatureExtractor(encoder, spec, support.device)
+        self._extractor = FeatureExtractor(encoder, spec, support.device, support.graph(spec))
         self._columns = spec.columns(entry.arrays(spec))
         self._names = (manifest.states, manifest.objects)
         self._space = PairSpace.of_all(manifest)

@@ -49,6 +49,7 @@ def fit_facet(
     review.notes[:0] = _restocking_advice(review, replace(review, measured=result.restocking))
     first, *others = map(_exported, datasets, result.columns)
     first = replace(first, backbone=_backbone(datasets[0], earlier), familiarity=familiarity_of(datasets[0], together))
+    first = replace(first, graph=datasets[0].graph(first.metadata.recipe))
     export = first.joined_by(others, Sheet(listing.columns, listing.image_column, listing.group_column))
     return replace(export, summary="\n".join(review.summary())), review
 

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from pipeline.datasets.manifest import Manifest
-from pipeline.evaluation.calibration import Calibration, Outcomes, Platt, SoftmaxMass, logit_mass, tempered
+from pipeline.evaluation.calibration import Calibration, Outcomes, Platt, SoftmaxMass, tempered
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.space import PairSpace
-from pipeline.evaluation.top_pairs import NO_PAIR, Best, TopPairs, dense_top_pairs, joined_top_pairs, row_blocks
+from pipeline.evaluation.top_pairs import NO_PAIR, Best, TopPairs, joined_top_pairs, row_blocks
 from pipeline.progress import progress_bar
 from pipeline.review.held_out import NO_LABEL, HeldOutTags, first_rows, label_table
 from pipeline.tagging.head import bias_for
 from pipeline.tagging.joint import best_tags, factors
 from pipeline.tagging.tags import logit_probabilities
+from pipeline.training.best_pairs import Candidates, absorb_blanks, on_host
 from pipeline.training.inference import finite_array
 from pipeline.training.stacking import HeldOut
 from pipeline.training.tuning import set_choices
@@ -41,9 +43,9 @@ class Fold(NamedTuple):
 
 
 @torch.no_grad()
-def _logits(part: HeldOut, weights: Weights, space: PairSpace) -> np.ndarray:
+def _logits(part: HeldOut, weights: Weights, space: PairSpace) -> Tensor:
     set_choices(part.model, weights)
-    return space.absorb_blanks(finite_array(part.model.weigh(part.evidence)))
+    return absorb_blanks(part.model.weigh(part.evidence), space)
 
 
 def _blocks(rows: int, pairs: int) -> Iterator[slice]:
@@ -59,11 +61,13 @@ def pooled(parts: list[tuple[Fold, list[Weights]]], column: int) -> tuple[Evalua
     for number, (fold, weights) in enumerate(parts):
         space, places = fold.spaces[column], np.flatnonzero(fold.evidence[column].shows_known)
         seen.append(space.train_pairs + (offset := number * space.size))
+        candidates = Candidates(space, fold.evidence[column].evidence.device)
         for block in _blocks(len(places), space.size):
             logits = _logits(part := fold.evidence[column].only(places[block]), weights[column], space)
-            bests = vars(dense_top_pairs([logits], space)).values()
+            best_pairs, mass = on_host([candidates.leaders(logits)])
+            bests = vars(best_pairs).values()
             top_pairs.append(TopPairs(*(Best(x.pair + offset * (x.pair != NO_PAIR), x.score) for x in bests)))
-            masses.append(logit_mass(logits, space))
+            masses.append(mass)
             truth.append(part.pairs.cpu().numpy() + offset)
     if not truth:
         return None, None
@@ -88,7 +92,7 @@ def held_out_tags(
             places = np.flatnonzero(np.isin(firsts[fold.rows], rows := products[block]))
             product_of, means = rows.searchsorted(firsts[fold.rows[places]]), []
             for column, space in enumerate(fold.spaces):
-                logits = _logits(fold.evidence[column].only(places), weights[column], space)
+                logits = finite_array(_logits(fold.evidence[column].only(places), weights[column], space))
                 scores = tempered(logit_probabilities(logits, space, bias_for(shares[column])), calibrations[column])
                 np.add.at(sums := np.zeros((len(rows), space.size)), product_of, scores)
                 means.append(sums / np.bincount(product_of)[:, None])

@@ -15,6 +15,7 @@ from pipeline.models.base import PairModel, ProductModel
 from pipeline.models.registry import model_entry
 from pipeline.tagging.export import Export
 from pipeline.tagging.tags import logit_probabilities, product_probabilities
+from pipeline.training.best_pairs import absorb_blanks
 from pipeline.training.building import with_weights
 from pipeline.training.inference import finite_array, joined_scores
 from pipeline.training.open_world import build_model
@@ -60,7 +61,7 @@ class Head:
     def _probabilities(self, features: np.ndarray, space: PairSpace, bias: float) -> np.ndarray:
         inputs, blend = torch.from_numpy(features[:, self._columns]), Blend.of(*self._export.gamma)
         if isinstance(self._model, PairModel):
-            return logit_probabilities(space.absorb_blanks(finite_array(self._model.pair_scores(inputs))), space, bias)
+            return logit_probabilities(finite_array(absorb_blanks(self._model.pair_scores(inputs), space)), space, bias)
         assert isinstance(self._model, ProductModel)
         state_parts, object_parts = map(joined_scores, self._model.primitives(inputs))
         states, objects = revised_probability(state_parts, blend.state), revised_probability(object_parts, blend.object)

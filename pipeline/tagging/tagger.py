@@ -14,7 +14,7 @@ from pipeline.encoders.loading import build_encoder
 from pipeline.errors import CzslError, suggestion
 from pipeline.features.extraction import open_store
 from pipeline.features.extractor import FeatureExtractor
-from pipeline.features.spec import LAST_STAGE
+from pipeline.features.spec import INT8, LAST_STAGE
 from pipeline.features.store import FeatureStore
 from pipeline.sources.listing import tidy
 from pipeline.tagging.export import Export
@@ -52,7 +52,7 @@ class Tagger:
             backbone = with_weights(build_encoder(spec), export.backbone, origin)
         self._heads, self._extractor = (
             dict(zip(self.sheet.labels, heads, strict=False)),
-            FeatureExtractor(backbone, spec, device),
+            FeatureExtractor(backbone, spec, device, export.graph),
         )
         self.state_columns = {name: [x for x in head.states if x != BLANK] for name, head in self._heads.items()}
         self.states, self.objects = (
@@ -68,9 +68,13 @@ class Tagger:
         self._export.write(Path(folder).expanduser())
 
     def keep_features(self, cache: Path) -> None:
-        """Share image files' features with training, through that folder. A fine-tuned backbone's are its own."""
+        """Share image files' features with training, through that folder. A fine-tuned backbone's are its own.
+
+        So are those of an int8 graph that is not the folder's.
+        """
         if not self._export.metadata.end_to_end:
-            self._store = open_store(cache, self._export.metadata.recipe)
+            store = open_store(cache, spec := self._export.metadata.recipe)
+            self._store = store if spec.precision != INT8 or (store.graph() or b"") == self._export.graph else None
 
     def predict(
         self,

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pipeline.datasets.manifest import Manifest
+from pipeline.devices import choose_device, keeping_generators
 from pipeline.encoders.cost import announce
 from pipeline.encoders.loading import find_architecture, framing_of
 from pipeline.errors import CzslError
@@ -69,7 +68,7 @@ def train_export(request: Request, caller: str, earlier: Path | None = None) -> 
     columns, options, params = _checked_settings(request)
     kinds = zip(request.names, ("state", "object"), strict=True)
     names = [read_names(given, kind, options.encoding) if given else [] for given, kind in kinds]
-    with tempfile.TemporaryDirectory() as name, torch.random.fork_rng(devices=[]):
+    with tempfile.TemporaryDirectory() as name, keeping_generators(choose_device(request.device)):
         folder, base = Path(name), Path.cwd()
         kept = Path(request.cache).expanduser().absolute() if request.cache else folder
         listing = read_photos(request.tables, columns, request.skip_bad, names, folder, kept, options)

@@ -42,7 +42,7 @@ class TrainedModel:
 
 def seeded(constructor: Any, problem: object, entry: Entry, metadata: CheckpointMetadata) -> Any:
     """The model with the initial weights that its seed gives."""
-    torch.manual_seed(metadata.seed)
+    torch.default_generator.manual_seed(metadata.seed)
     return constructor(problem, parse(entry.options, metadata.options, f"The options of '{metadata.model}'"))
 
 

@@ -1,6 +1,7 @@
 """A dataset as training and scoring see it: a manifest, its features, and the params that hold for it."""
 
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,22 +11,25 @@ from typing import Any
 import torch
 
 from pipeline.datasets.manifest import Manifest
-from pipeline.devices import choose_device, room_on
+from pipeline.devices import choose_device, memory_bytes, room_on
 from pipeline.encoders.base import Encoder
 from pipeline.encoders.loading import pretrained_encoder, pretrained_text_tower
 from pipeline.encoders.weights import find_weights
 from pipeline.features.cache import open_cache
-from pipeline.features.spec import FeatureSpec, short_name
+from pipeline.features.spec import INT8, FeatureSpec, short_name
 from pipeline.labels.prompts import filled, in_words
 from pipeline.labels.vectors import LabelVectors, embed_labels, from_own_tower
 from pipeline.models.base import LabelEmbeddings, Prompting
-from pipeline.models.registry import Entry
+from pipeline.models.registry import Entry, EpisodicEntry
 from pipeline.settings.params import DatasetParams
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.image_source import ImageSource
 from pipeline.training.sources import CachedSource, DiskSource, Source
 
 log = logging.getLogger(__name__)
+
+# The share of the memory that decoded pictures may take.
+PICTURES_SHARE = 0.125
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,21 @@ class Dataset:
         """Pixels if `metadata` is an end-to-end model's, and else the cached arrays that the entry reads."""
         device = choose_device(self.device)
         if metadata and (tuning := metadata.end_to_end):
-            return ImageSource(self.manifest, metadata.recipe, tuning["least_crop_area"], tuning["batch_size"], device)
+            sizes = tuning["least_crop_area"], tuning["batch_size"]
+            room = self._room_for_pictures() if isinstance(entry, EpisodicEntry) else 0
+            return ImageSource(self.manifest, metadata.recipe, *sizes, device, room)
         cache, room = open_cache(self.features, self.manifest), 1e9 * (self.memory_gb or 0) or room_on(device)
         arrays = entry.arrays(cache.spec)
         if 4 * cache.rows * sum(cache.spec.widths_of(arrays)) > room:
             log.info("The features are larger than the memory that they may take, and are read from disk.")
             return DiskSource(cache.blocks(arrays), self.scratch, device)
         return CachedSource(cache.read(arrays), device)
+
+    def graph(self, spec: FeatureSpec) -> bytes | None:
+        """The int8 graph that gave the cached features, if they are that spec's and are at hand."""
+        if spec.precision != INT8 or not self.features.exists():
+            return None
+        return cache.graph() if (cache := open_cache(self.features)).spec.digest == spec.digest else None
 
     def encoder(self, spec: FeatureSpec) -> Encoder:
         """The pretrained encoder. Its weights may lie elsewhere than on the machine that wrote the spec."""
@@ -87,6 +99,11 @@ class Dataset:
 
         states, objects = (in_words(x, self.params.embed) for x in (self.manifest.states, self.manifest.objects))
         return Prompting(states, objects, partial(filled, self.params.embed.prompts[0]), tower)
+
+    def _room_for_pictures(self) -> float:
+        """Episodes show each picture dozens of times. The processes on a machine share the room."""
+        room = 1e9 * (self.memory_gb or 0) or PICTURES_SHARE * memory_bytes()
+        return room / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
 
     def _vectors(self, entry: Entry, spec: FeatureSpec | None) -> LabelVectors | None:
         if not (entry.text_tower and entry.reads_text((spec or self.spec).backbone)):

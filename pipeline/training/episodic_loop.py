@@ -1,25 +1,39 @@
 """The meta-training loop, for every few-shot model."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.optim import Adam, Optimizer
 
+from pipeline.devices import seed_draws, to_device, without_tf32
 from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.episodes.metrics import Estimate, episode_outcome, summarise
 from pipeline.episodes.sampler import Episode, EpisodeSampler
 from pipeline.models.base import LabelEmbeddings
 from pipeline.models.end_to_end import AdaptedBackbone, EndToEndFewShot
 from pipeline.models.few_shot import FewShotModel, Labelled, Task
+from pipeline.parallel import batched
 from pipeline.progress import progress_bar
 from pipeline.settings.episodic import EpisodeSettings, EpisodicConfig
 from pipeline.storage.digests import derived_seed
+from pipeline.training.frozen import head_of, head_source
 from pipeline.training.inference import finite_array
 from pipeline.training.sources import Source
-from pipeline.training.state import Record, TrainingState, parameters_of, require_finite, set_decayed_rates
+from pipeline.training.state import (
+    STEPS_BETWEEN_READS,
+    Record,
+    TrainingState,
+    parameters_of,
+    require_finite,
+    set_decayed_rates,
+)
+
+REMEDY = "Lower train_episodic.inner_step or train_episodic.learning_rate in params.yaml."
 
 
 @dataclass(frozen=True)
@@ -36,13 +50,15 @@ class EpisodicData:
         count = self.settings.test_episodes if split == "test" else self.settings.val_episodes
         return (self.samplers[split].episode(shots, self.settings.seed, index) for index in range(count))
 
-    def load(self, episode: Episode, augment: int | None = None) -> Task:
-        support, queries = self.source.inputs([episode.support_rows, episode.query_rows], augment)
-        indices = (episode.support_labels, episode.query_labels, episode.states, episode.objects)
-        support_pairs, query_pairs, states, objects = (torch.from_numpy(x).to(self.source.device) for x in indices)
-        sets = ((support, support_pairs), (queries, query_pairs))
-        labelled = [Labelled(images, pairs, torch.ones_like(pairs, dtype=torch.float32)) for images, pairs in sets]
-        return Task(labelled[0], labelled[1], LabelEmbeddings(self.labels.states[states], self.labels.objects[objects]))
+    def tasks(self, episodes: Iterable[Episode], augments: Iterable[int] | None = None) -> Iterator[Task]:
+        """The source gets the episodes as one stream, so that it can decode them ahead of their steps."""
+        ahead, episodes = itertools.tee(episodes)
+        for images, episode in zip(self.source.inputs((x.rows for x in ahead), augments), episodes, strict=True):
+            indices = (episode.support_labels, episode.query_labels, episode.states, episode.objects)
+            *pairs, states, objects = to_device(np.concatenate(indices), images.device).split(list(map(len, indices)))
+            sets = zip(images.split(list(map(len, pairs))), pairs, strict=True)
+            support, queries = (Labelled(x, y, torch.ones_like(y, dtype=torch.float32)) for x, y in sets)
+            yield Task(support, queries, LabelEmbeddings(self.labels.states[states], self.labels.objects[objects]))
 
 
 def meta_train(
@@ -61,18 +77,26 @@ def meta_train(
     optimiser, every = make_optimiser(model, config), config.validate_every
     state = TrainingState(model, [optimiser], resume, group)
     starts = range(len(state.history) * every, config.episodes, every)
+
+    def updates(firsts: range) -> Iterator[tuple[int, Tensor]]:
+        """`firsts` are the numbers of the main process's episodes."""
+        episodes = (data.samplers["train"].episode(shots, seed, first + group.rank) for first in firsts)
+        draws = [derived_seed(seed, "draws", first + group.rank) for first in firsts]
+        for first, draw, task in zip(firsts, draws, data.tasks(episodes, draws), strict=True):
+            seed_draws(draw, data.source.device)
+            set_decayed_rates([optimiser], first / config.episodes if config.cosine_decay else 0)
+            yield first, train_episode(model, optimiser, task, config, group)
+            bar.update(min(group.size, config.episodes - first))
+
     with progress_bar("train", config.episodes, "episode", min(starts.start, config.episodes)) as bar:
         for start in starts:
             stop, losses = min(start + every, config.episodes), []
             model.train()
-            for first in range(start + -start % group.size, stop, group.size):
-                torch.manual_seed(draws := derived_seed(seed, "draws", number := first + group.rank))
-                set_decayed_rates([optimiser], first / config.episodes if config.cosine_decay else 0)
-                task = data.load(data.samplers["train"].episode(shots, seed, number), augment=draws)
-                losses.append(train_episode(model, optimiser, task, config, group))
-                remedy = "Lower train_episodic.inner_step or train_episodic.learning_rate in params.yaml."
-                require_finite({"query": losses[-1]}, f"episode {first + 1}", remedy)
-                bar.update(min(group.size, config.episodes - first))
+            for stretch in batched(updates(range(start + -start % group.size, stop, group.size)), STEPS_BETWEEN_READS):
+                firsts, values = zip(*stretch, strict=True)
+                for first, loss in zip(firsts, torch.stack(values).tolist(), strict=True):
+                    require_finite({"query": loss}, f"episode {first + 1}", REMEDY)
+                    losses.append(loss)
             metrics = validation_metrics(model, data, shots)
             record: Record = {"episode": stop, "loss/query": float(np.mean(losses)) if losses else None}
             record |= {f"val/{name}": metrics[name].value for name in ("UA", "SA", "HM")}
@@ -91,7 +115,7 @@ def make_optimiser(model: FewShotModel, config: EpisodicConfig) -> Optimizer:
 
 def train_episode(
     model: FewShotModel, optimiser: Optimizer, task: Task, config: EpisodicConfig, group: ProcessGroup = SINGLE_PROCESS
-) -> float:
+) -> Tensor:
     loss = model.loss(model.adapt(task.support, task.labels), task) / group.size
     loss.backward()
     group.sum_gradients(parameters_of(optimiser))
@@ -99,7 +123,7 @@ def train_episode(
         torch.nn.utils.clip_grad_norm_(parameters_of(optimiser), config.max_gradient_norm)
     optimiser.step()
     optimiser.zero_grad()
-    return group.sum(loss.detach()).item()
+    return group.sum(loss.detach())
 
 
 def validation_metrics(model: FewShotModel, data: EpisodicData, shots: int) -> dict[str, Estimate]:
@@ -109,10 +133,11 @@ def validation_metrics(model: FewShotModel, data: EpisodicData, shots: int) -> d
 @torch.no_grad()
 def run_episodes(model: FewShotModel, data: EpisodicData, episodes: Iterable[Episode]) -> np.ndarray:
     """Adapt to each support set and tag its queries. (episodes, `OUTCOMES`)."""
-    model.eval()
-    outcomes = []
-    for episode in episodes:
-        support, queries, labels = data.load(episode)
-        logits = finite_array(model.adapt(support, labels)(queries.features))
+    episodes = list(episodes)
+    data = replace(data, source=head_source(model, data.source, np.unique(np.concatenate([x.rows for x in episodes]))))
+    head, outcomes = head_of(model), []
+    for episode, (support, queries, labels) in zip(episodes, data.tasks(episodes), strict=True):
+        with without_tf32(data.source.device):  # in the gradients of a backbone that adapts, too
+            logits = finite_array(head.adapt(support, labels)(queries.features))
         outcomes.append(episode_outcome(episode, logits.argmax(1)))
     return np.stack(outcomes)

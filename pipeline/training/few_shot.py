@@ -76,8 +76,10 @@ def train_few_shot(
     metadata = replace(metadata, variant=variant.name, shots=variant.shots, meta_learned=variant.meta_learned)
     metadata, encoder = replace(metadata, labels=data.describe_labels(entry, spec)), None
     if mode != CACHED:
-        metadata = replace(metadata, recipe=spec.for_fine_tuning(), end_to_end=tuning.model_dump())
-        encoder = None if tuning.from_scratch else data.encoder(metadata.recipe)
+        metadata = replace(metadata, end_to_end=tuning.model_dump())
+        if not tuning.from_scratch:
+            metadata = replace(metadata, recipe=spec.for_fine_tuning())
+            encoder = data.encoder(metadata.recipe)
     episodes, rows = episodic_data(data, metadata), manifest.episodic_indices("train")
     network = build_few_shot_model(metadata, encoder).to(episodes.source.device).eval()
     prepare_model(network, data, entry, episodes.source, rows, warm_start, episodes.labels)

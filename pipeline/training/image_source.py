@@ -1,6 +1,8 @@
-"""Pixels for end-to-end training, decoded on threads while the network runs."""
+"""Pixels for end-to-end training, decoded on all cores while the network runs."""
 
+import itertools
 import math
+import threading
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -8,13 +10,14 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from pipeline.datasets.images import BadImageError, decode, framed, read_bytes
+from pipeline.datasets.images import BadImageError, decode, framed, least_side_for, read_bytes
 from pipeline.datasets.manifest import Manifest
+from pipeline.devices import pinned, to_device
 from pipeline.errors import CzslError
-from pipeline.features.spec import FeatureSpec
+from pipeline.features.spec import SQUASH_AND_CROP, FeatureSpec
 from pipeline.parallel import ordered_map, usable_cores
 
-MAX_THREADS = 16
+MAX_THREADS = 32
 WIDEST_RATIO = 4 / 3
 
 
@@ -28,36 +31,75 @@ def augmented(image: Image.Image, crop: int, least_area: float, generator: np.ra
     width, height = min(side * stretch, image.width), min(side / stretch, image.height)
     left, top = generator.uniform(0, image.width - width), generator.uniform(0, image.height - height)
     box = (left, top, min(left + width, image.width), min(top + height, image.height))
-    pixels = np.asarray(image.resize((crop, crop), Image.Resampling.BILINEAR, box=box))
+    return _flipped(np.asarray(image.resize((crop, crop), Image.Resampling.BILINEAR, box=box)), generator)
+
+
+def shifted(pixels: np.ndarray, crop: int, generator: np.random.Generator) -> np.ndarray:
+    """A crop at a random place of a slightly larger square, and a horizontal flip. (crop, crop, 3)."""
+    top, left = generator.integers(len(pixels) - crop + 1, size=2)
+    return _flipped(pixels[top : top + crop, left : left + crop], generator)
+
+
+def _flipped(pixels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     return pixels[:, ::-1] if generator.random() < 0.5 else pixels
 
 
 class ImageSource:
-    """Its inputs are uint8 (rows, crop, crop, 3). An image's augmentation depends on the seed and its row alone."""
+    """Its inputs are uint8 (rows, crop, crop, 3). An image's augmentation depends on the seed and its row alone.
+
+    Decoded pictures are kept for their next use, until they fill `room` bytes.
+    """
 
     def __init__(
-        self, manifest: Manifest, spec: FeatureSpec, least_area: float, scoring_batch: int, device: torch.device
+        self,
+        manifest: Manifest,
+        spec: FeatureSpec,
+        least_area: float,
+        scoring_batch: int,
+        device: torch.device,
+        room: float = 0,
     ) -> None:
         self._manifest, self._spec, self._least_area = manifest, spec, least_area
         self.scoring_batch, self.device = scoring_batch, device
+        self._kept, self._room, self._lock = dict[tuple[int, bool], np.ndarray](), room, threading.Lock()
 
-    def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
-        def load(rows: np.ndarray) -> Tensor:
-            pixels = torch.from_numpy(np.stack([self._pixels(row, augment) for row in rows.tolist()]))
-            return pixels.pin_memory() if on_cuda else pixels
+    def inputs(self, batches: Iterable[np.ndarray], augments: Iterable[int] | None = None) -> Iterator[Tensor]:
+        def load(batch: tuple[np.ndarray, int | None]) -> Tensor:
+            return pinned(np.stack([self._pixels(row, batch[1]) for row in batch[0].tolist()]), self.device)
 
-        on_cuda = self.device.type == "cuda"
-        loaded = ordered_map(load, batches, min(usable_cores(), MAX_THREADS))
-        return (pixels.to(self.device, non_blocking=on_cuda) for pixels in loaded)
+        seeded = zip(batches, itertools.repeat(None) if augments is None else augments, strict=False)
+        return (to_device(x, self.device) for x in ordered_map(load, seeded, min(usable_cores(), MAX_THREADS)))
 
     def _pixels(self, row: int, augment: int | None) -> np.ndarray:
+        if (pixels := self._kept.get(key := (row, augment is not None))) is None:
+            pixels = self._to_score(row) if augment is None else self._to_augment(row)
+            with self._lock:
+                if pixels.nbytes <= self._room and key not in self._kept:
+                    self._kept[key], self._room = pixels, self._room - pixels.nbytes
+        if augment is None:
+            return pixels
+        generator = np.random.default_rng([augment, row])
+        if self._spec.framing == SQUASH_AND_CROP:
+            return shifted(pixels, self._spec.crop, generator)
+        return augmented(Image.fromarray(pixels), self._spec.crop, self._least_area, generator)
+
+    def _to_score(self, row: int) -> np.ndarray:
+        """What `predict` would read."""
+        return framed(self._decoded(row, least_side_for(self._spec)), *self._spec.frame)
+
+    def _to_augment(self, row: int) -> np.ndarray:
+        """The picture that crops are taken from, reduced as far as the smallest of them allows."""
+        spec = self._spec
+        if spec.framing == SQUASH_AND_CROP:
+            return framed(self._decoded(row, spec.resize), 0, spec.resize, "squash")
+        image = self._decoded(row, side := math.ceil(spec.crop / math.sqrt(self._least_area)))
+        if spec.framing != "crop":  # crops are taken from the square that scoring sees
+            return framed(image, 0, min(side, 2 * spec.crop), spec.framing)
+        return np.asarray(image.reduce(factor) if (factor := min(image.size) // side) > 1 else image)
+
+    def _decoded(self, row: int, least_side: int) -> Image.Image:
         path = self._manifest.path_of(self._manifest.rows[row])
         try:
-            image = decode(read_bytes(path))
+            return decode(read_bytes(path), least_side)
         except BadImageError as error:
             raise CzslError(f"{path} is now {error}. Restore it, and run `dvc repro` again.") from error
-        if augment is None:
-            return framed(image, *self._spec.frame)
-        if self._spec.framing != "crop":  # crops are taken from the square that scoring sees
-            image = Image.fromarray(framed(image, 0, 2 * self._spec.crop, self._spec.framing))
-        return augmented(image, self._spec.crop, self._least_area, np.random.default_rng([augment, row]))

@@ -7,12 +7,11 @@ from torch import Tensor
 from pipeline.datasets.manifest import Manifest
 from pipeline.errors import DivergedError
 from pipeline.evaluation.blend import PrimitiveScores
-from pipeline.evaluation.calibration import SoftmaxMass, logit_mass
 from pipeline.evaluation.scores import ProductScores, SplitScores, TopPairScores
 from pipeline.evaluation.space import OPEN_WORLD, WORLDS, PairSpace
-from pipeline.evaluation.top_pairs import TopPairs, dense_top_pairs, joined_top_pairs
 from pipeline.models.base import Model, PairModel, ProductModel
 from pipeline.progress import progress_bar
+from pipeline.training.best_pairs import Candidates, Leaders, absorb_blanks, on_host
 from pipeline.training.sources import Source, in_batches
 
 PAIR_SCORES_AT_ONCE = 1 << 24
@@ -32,17 +31,18 @@ def score_split(model: Model, source: Source, manifest: Manifest, split: str, wh
     assert isinstance(model, PairModel)
     spaces = {world: PairSpace.of(manifest, world, split) for world in (WORLDS if whole else [OPEN_WORLD])}
     batch_size = min(source.scoring_batch, max(1, PAIR_SCORES_AT_ONCE // spaces[OPEN_WORLD].size))
-    batches: dict[str, list[TopPairs]] = {world: [] for world in spaces}
-    softmax_mass = []
+    candidates = {world: Candidates(space, source.device) for world, space in spaces.items()}
+    batches, total = {world: list[Leaders]() for world in spaces}, torch.zeros((), device=source.device)
     with progress_bar(f"score {split}", len(rows), "image", if_slow=True) as bar:
         for features in source.inputs(in_batches(rows, batch_size)):
-            scores = spaces[OPEN_WORLD].absorb_blanks(finite_array(model.pair_scores(features)))
-            for world, space in spaces.items():
-                batches[world].append(dense_top_pairs([scores], space))
-            softmax_mass += [logit_mass(scores, spaces[OPEN_WORLD])] if whole else []
-            bar.update(len(scores))
-    joined = SoftmaxMass(*map(np.concatenate, zip(*softmax_mass, strict=True))) if softmax_mass else None
-    return TopPairScores({world: joined_top_pairs(parts) for world, parts in batches.items()}, joined)
+            total += (logits := model.pair_scores(features).float()).sum()
+            logits = absorb_blanks(logits, spaces[OPEN_WORLD])
+            for world in spaces:
+                batches[world].append(candidates[world].leaders(logits, whole and world == OPEN_WORLD))
+            bar.update(len(logits))
+    finite_array(total)
+    found = {world: on_host(batches[world]) for world in spaces}
+    return TopPairScores({world: found[world][0] for world in spaces}, found[OPEN_WORLD][1] if whole else None)
 
 
 def joined_scores(*batches: PrimitiveScores[Tensor]) -> PrimitiveScores[np.ndarray]:
@@ -51,6 +51,6 @@ def joined_scores(*batches: PrimitiveScores[Tensor]) -> PrimitiveScores[np.ndarr
 
 
 def finite_array(scores: Tensor) -> np.ndarray:
-    if not scores.sum().isfinite():
+    if not np.isfinite(array := scores.float().cpu().numpy()).all():
         raise DivergedError("The model gives scores that are not finite. Lower its learning rate, and train it again.")
-    return scores.float().cpu().numpy()
+    return array

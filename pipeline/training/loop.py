@@ -1,5 +1,6 @@
 """The open-world training loop, for every model and every source of features."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,18 +10,27 @@ import torch
 from torch.optim import Adam, Optimizer
 
 from pipeline.datasets.manifest import Manifest
+from pipeline.devices import seed_draws
 from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.evaluation.blend import PAPER_BLEND
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.space import PairSpace
 from pipeline.models.base import Batch, Losses, Model
 from pipeline.models.end_to_end import EndToEnd
+from pipeline.parallel import batched
 from pipeline.progress import progress_bar
-from pipeline.settings.training import TrainingConfig
+from pipeline.settings.training import TrainingConfig, batch_size_for
 from pipeline.storage.digests import derived_seed
 from pipeline.training.inference import score_split
 from pipeline.training.sources import Source, in_batches, labelled
-from pipeline.training.state import Record, TrainingState, parameters_of, require_finite, set_decayed_rates
+from pipeline.training.state import (
+    STEPS_BETWEEN_READS,
+    Record,
+    TrainingState,
+    parameters_of,
+    require_finite,
+    set_decayed_rates,
+)
 
 
 def fit(
@@ -79,7 +89,7 @@ def train_batch(
     batch: Batch,
     group: ProcessGroup = SINGLE_PROCESS,
     share: float = 1.0,
-) -> dict[str, float]:
+) -> Losses:
     """Take each of the model's steps. A step's gradient reaches its own parameters alone.
 
     In a process group, `batch` is this process's part of the batch, and `share` its size as a share of the whole.
@@ -93,7 +103,7 @@ def train_batch(
         optimiser.zero_grad()
         terms |= losses
     values = group.sum(share * torch.stack(list(terms.values())).detach())
-    return dict(zip(terms, values.tolist(), strict=True))
+    return dict(zip(terms, values, strict=True))
 
 
 def validate(model: Model, source: Source, manifest: Manifest) -> Evaluation:
@@ -113,17 +123,20 @@ def train_epoch(
     group: ProcessGroup = SINGLE_PROCESS,
 ) -> dict[str, float]:
     """The mean of each loss."""
-    torch.manual_seed(seed + group.rank)
+    seed_draws(seed + group.rank, source.device)
     order = np.random.default_rng(seed).permutation(manifest.indices("train"))
-    batches = in_batches(order, config.batch_size)
-    model.train()
-    means: dict[str, float] = defaultdict(float)
+    batches = in_batches(order, config.batch_size or batch_size_for(len(order)))
     parts = [group.shard(batch) for batch in batches]
-    for batch, (rows, share), inputs in zip(
-        batches, parts, source.inputs((rows for rows, _ in parts), seed), strict=True
-    ):
-        losses = train_batch(model, optimisers, labelled(inputs, manifest, rows, epoch), group, share)
-        require_finite(losses, f"epoch {epoch + 1}", "Lower train.learning_rate, or the model's own, in params.yaml.")
-        for name, value in losses.items():
-            means[name] += value * len(batch) / len(order)
+    inputs = source.inputs((rows for rows, _ in parts), itertools.repeat(seed))
+    model.train()
+    steps = (
+        (len(batch), train_batch(model, optimisers, labelled(x, manifest, rows, epoch), group, share))
+        for batch, (rows, share), x in zip(batches, parts, inputs, strict=True)
+    )
+    means: dict[str, float] = defaultdict(float)
+    for stretch in batched(steps, STEPS_BETWEEN_READS):
+        names, sizes, losses = zip(*((name, n, x) for n, terms in stretch for name, x in terms.items()), strict=True)
+        for name, size, value in zip(names, sizes, torch.stack(losses).tolist(), strict=True):
+            means[name] += value * size / len(order)
+        require_finite(means, f"epoch {epoch + 1}", "Lower train.learning_rate, or the model's own, in params.yaml.")
     return means

@@ -16,16 +16,17 @@ from pipeline.models.base import LabelEmbeddings, PairModel, Problem, ProductMod
 from pipeline.models.end_to_end import end_to_end
 from pipeline.models.registry import model_entry
 from pipeline.settings.params import CACHED
-from pipeline.settings.training import TrainingConfig
+from pipeline.settings.training import USUAL_BATCH, TrainingConfig, batch_size_for
 from pipeline.training.building import TrainedModel, prepare_model, seeded, trainable_backbone
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
+from pipeline.training.frozen import head_of, head_source
 from pipeline.training.inference import score_split
 from pipeline.training.loop import fit, validate
 from pipeline.training.search import Changes
 from pipeline.training.sources import Source
 from pipeline.training.stacking import stack
-from pipeline.training.tuning import head_of, set_choices, tune_on_validation
+from pipeline.training.tuning import set_choices, tune_on_validation
 
 
 def build_model(
@@ -80,6 +81,9 @@ def describe_run(
     """What is known of a model before it is trained."""
     entry, manifest, tuning = model_entry(model), data.manifest, data.params.end_to_end
     config, options = data.params.open_world(model, entry, changes)
+    if config.batch_size is None:  # a model that tunes itself has a schedule that was set on small datasets too
+        size = batch_size_for(len(manifest.indices("train"))) if entry.searched else USUAL_BATCH
+        config = config.model_copy(update={"batch_size": size})
     metadata = CheckpointMetadata(model, seed, options.model_dump(), config.model_dump(), data.spec, manifest.digest)
     if mode != CACHED:
         steps, spec = metadata.schedule | tuning.model_dump(include={"epochs", "batch_size"}), data.spec
@@ -134,8 +138,9 @@ def _train(
     metadata = replace(metadata, history=state.history, best_round=state.best_round)
     if isinstance(head, StackedModel) and set(metadata.chosen) != set(head.stacked()):  # a refit brings its weights
         on_fold = partial(train_experts, data, metadata, source) if cross_validates else None
-        chosen = stack(model, source, manifest, metadata.seed, on_fold)
-        merit = validate(model, source, manifest).validation_score() if has_val else None
+        source = head_source(model, source, manifest.indices("val"))
+        chosen = stack(head, source, manifest, metadata.seed, on_fold)
+        merit = validate(head, source, manifest).validation_score() if has_val else None
         metadata = replace(metadata, merit=merit, chosen=chosen)
     elif has_val:
         metadata = replace(metadata, merit=max(state.scores), chosen=tune_on_validation(model, source, manifest))

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pipeline.datasets.manifest import Manifest
+from pipeline.devices import to_device
 from pipeline.models.base import Batch, Passes
 from pipeline.storage.atomic import writing_to
 
@@ -21,8 +22,11 @@ class Source(Protocol):
     # How many inputs to score at once.
     scoring_batch: int
 
-    def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
-        """For each batch of manifest rows, what the model reads. `augment` seeds the augmentation, if there is any."""
+    def inputs(self, batches: Iterable[np.ndarray], augments: Iterable[int] | None = None) -> Iterator[Tensor]:
+        """For each batch of manifest rows, what the model reads. `augments` seed each batch's augmentation, if any.
+
+        A source may read ahead, so give it all the batches that are known.
+        """
 
 
 class CachedSource:
@@ -33,13 +37,13 @@ class CachedSource:
 
     scoring_batch = 512
 
-    def __init__(self, features: np.ndarray, device: torch.device, rows: np.ndarray | None = None) -> None:
+    def __init__(self, features: np.ndarray | Tensor, device: torch.device, rows: np.ndarray | None = None) -> None:
         self.device, self._rows = device, rows
-        self._features = torch.from_numpy(features).to(device)
+        self._features = torch.as_tensor(features).to(device)
 
-    def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
+    def inputs(self, batches: Iterable[np.ndarray], augments: Iterable[int] | None = None) -> Iterator[Tensor]:
         places = batches if self._rows is None else map(self._rows.searchsorted, batches)
-        return (self._features.index_select(0, torch.from_numpy(rows).to(self.device)) for rows in places)
+        return (self._features.index_select(0, to_device(rows, self.device)) for rows in places)
 
 
 class DiskSource:
@@ -60,11 +64,11 @@ class DiskSource:
                 self._row_bytes = block[0].nbytes
             self._file.flush()
 
-    def inputs(self, batches: Iterable[np.ndarray], augment: int | None = None) -> Iterator[Tensor]:
+    def inputs(self, batches: Iterable[np.ndarray], augments: Iterable[int] | None = None) -> Iterator[Tensor]:
         size, file = self._row_bytes, self._file.fileno()
         for rows in batches:
             content = bytearray().join([os.pread(file, size, row * size) for row in rows.tolist()])
-            yield torch.frombuffer(content, dtype=torch.float32).view(len(rows), -1).to(self.device)
+            yield to_device(torch.frombuffer(content, dtype=torch.float32).view(len(rows), -1), self.device)
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
@@ -72,9 +76,7 @@ def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
 
 
 def labelled(inputs: Tensor, manifest: Manifest, rows: np.ndarray, epoch: int = 0) -> Batch:
-    states, objects = (
-        torch.from_numpy(x).to(inputs.device) for x in divmod(manifest.pairs[rows], len(manifest.objects))
-    )
+    states, objects = to_device(np.stack(divmod(manifest.pairs[rows], len(manifest.objects))), inputs.device)
     return Batch(inputs, states, objects, epoch)
 
 

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.evaluation.space import PairSpace
-from pipeline.models.base import Model, StackedModel, Terms
+from pipeline.models.base import StackedModel, Terms
 from pipeline.progress import progress_bar
-from pipeline.training.sources import Source
-from pipeline.training.tuning import head_inputs, head_of, set_choices
+from pipeline.training.sources import Source, in_batches
+from pipeline.training.tuning import set_choices
 
 # A fold holds out one in this many of the pairs, and of the other pairs' images.
 PARTS = 8
@@ -42,14 +42,15 @@ class HeldOut:
     is_known: Tensor
 
     @classmethod
-    def of(cls, model: Model, source: Source, manifest: Manifest, rows: np.ndarray) -> "HeldOut":
+    def of(cls, model: StackedModel, source: Source, manifest: Manifest, rows: np.ndarray) -> "HeldOut":
         """`manifest` is what the model was trained on."""
-        is_seen, head = PairSpace.of(manifest).is_seen.reshape(len(manifest.states), -1), head_of(model)
-        assert isinstance(head, StackedModel)
+        is_seen = PairSpace.of(manifest).is_seen.reshape(len(manifest.states), -1)
         with torch.no_grad():
-            evidence = torch.cat(list(map(head.evidence, head_inputs(model, source, rows))))
+            evidence = torch.cat(
+                list(map(model.eval().evidence, source.inputs(in_batches(rows, source.scoring_batch))))
+            )
         tensors = map(torch.from_numpy, (manifest.pairs[rows], is_seen, known_pairs(manifest)))
-        return cls(head, evidence, *(x.to(source.device) for x in tensors))
+        return cls(model, evidence, *(x.to(source.device) for x in tensors))
 
     def only(self, images: np.ndarray) -> "HeldOut":
         return replace(self, evidence=self.evidence[images], pairs=self.pairs[images])
@@ -67,24 +68,23 @@ class HeldOut:
 
 
 def stack(
-    model: Model, source: Source, manifest: Manifest, seed: int, train: Callable[[Manifest], StackedModel] | None
+    model: StackedModel, source: Source, manifest: Manifest, seed: int, train: Callable[[Manifest], StackedModel] | None
 ) -> dict[str, float]:
     """Fit and set the weights, on validation and on as many folds as it takes. `train` trains a model on a fold."""
-    head, generator = head_of(model), np.random.default_rng(seed)
-    assert isinstance(head, StackedModel)
+    generator = np.random.default_rng(seed)
     held_out = list(_held_out(model, source, manifest, manifest.indices("val"), generator))
 
     def is_thin() -> bool:
         return sum(x.count_pairs(seen=False) for x in held_out) < ENOUGH_PAIRS
 
-    if train is not None and head.folds and is_thin():
-        with progress_bar("cross-validate", min(head.folds, PARTS), "fold") as bar:
-            for fold, rows in takewhile(lambda _: is_thin(), islice(folds(manifest, generator), head.folds)):
+    if train is not None and model.folds and is_thin():
+        with progress_bar("cross-validate", min(model.folds, PARTS), "fold") as bar:
+            for fold, rows in takewhile(lambda _: is_thin(), islice(folds(manifest, generator), model.folds)):
                 held_out += _held_out(experts := train(fold), source, fold, rows, generator)
                 experts.free_experts()
                 bar.update()
             bar.total = bar.n
-    set_choices(head, chosen := stacked_weights(held_out, prior_weights(head)))
+    set_choices(model, chosen := stacked_weights(held_out, prior_weights(model)))
     return chosen
 
 
@@ -132,7 +132,7 @@ def folds(manifest: Manifest, generator: np.random.Generator) -> Iterator[tuple[
 
 
 def _held_out(
-    model: Model, source: Source, manifest: Manifest, rows: np.ndarray, generator: np.random.Generator
+    model: StackedModel, source: Source, manifest: Manifest, rows: np.ndarray, generator: np.random.Generator
 ) -> Iterator[HeldOut]:
     """Nothing if no row can count. A primitive without a training image says nothing of the weights."""
     most = min(MOST_IMAGES, MOST_LABEL_SCORES // (len(manifest.states) + len(manifest.objects)))

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 RESUME = Format("training state", 1, "Training starts again from the beginning.")
 SAVE_SECONDS = 20.0
+# Reading a loss waits for the device, which then has nothing queued. So the loops read this many steps' at once.
+STEPS_BETWEEN_READS = 50
 
 Record = dict[str, float | None]
 

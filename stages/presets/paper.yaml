@@ -8,6 +8,7 @@ extract:
 train:
   epochs: 200
   patience: 30
+  batch_size: 256
   learning_rate: 5.0e-5
   models:
     sad-sp:
@@ -17,6 +18,7 @@ end_to_end:
   batch_size: 128
   backbone_learning_rate: 5.0e-6
   warm_start: false
+  least_crop_area: 0.08
   batch_norm: train
   episodic_backbone: conv4
   adapt_backbone: true

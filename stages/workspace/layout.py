@@ -1,5 +1,6 @@
 """Where everything lives in a workspace."""
 
+import itertools
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ from pipeline.episodes.variants import Variant, variants
 from pipeline.errors import CzslError
 from pipeline.models.registry import ALL, EPISODIC_MODELS, MODELS, NEEDED, Entry, episodic_entry, model_entry
 from pipeline.settings.params import CACHED, ORIGIN, Params
-from stages.table import EPISODIC, STAGES, command_of
+from stages.table import EPISODIC, OPEN_WORLD, STAGES, command_of
 from stages.workspace.params import read_params
 
 SKIPPED_FILE = "skipped.json"
@@ -50,6 +51,16 @@ class Workspace:
     def open(cls, start: Path) -> "Workspace":
         root = find_root(start)
         return cls(root, read_params(root / ORIGIN))
+
+    def require_distinct_names(self) -> None:
+        """Datasets and models name files. macOS, by default, takes `Shop` and `shop` for one."""
+        for names in (self.params.datasets, *map(self.model_names, (OPEN_WORLD, EPISODIC))):
+            for first, second in itertools.combinations(names, 2):
+                if first.lower() == second.lower() and (self.root / ORIGIN.upper()).exists():
+                    raise CzslError(
+                        f"{ORIGIN}: '{first}' and '{second}' would share their files, since this disk ignores the "
+                        "case of letters. Rename one."
+                    )
 
     def model_names(self, task: str, listed: list[str] | None = None) -> list[str]:
         """Those of params.yaml, or of `listed`, with `all` spelt out."""

@@ -38,6 +38,7 @@ def unstamped_differences(workspace: Workspace, stage: str, run: Run, path: Path
         data, prefix = metadata.manifest, f"{stage.replace('-', '_')}.models.{run.model}."
         chosen = {key for trial in metadata.search for key in trial["settings"]}
         chosen |= {"epochs", "batch_size"} if metadata.end_to_end else set()
+        chosen |= {"batch_size"} if now.get(f"{prefix}batch_size") is None else set()
         then = {prefix + key: x for key, x in (metadata.schedule | metadata.options).items() if key not in chosen}
         then |= flattened({"end_to_end": metadata.end_to_end or {}})
         for key, name in metadata.labels.get("embed", {}).items() if run.entry.label_vectors else ():

@@ -1,0 +1,145 @@
+"""The five benchmarks' downloads in their real layouts, with real labels, names and counts, and made-up pictures."""
+
+import csv
+import gzip
+import io
+import itertools
+import json
+import tarfile
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+import torch
+from PIL import Image
+
+from pipeline.datasets.manifest import SPLITS
+from pipeline.sources.benchmarks import PUBLISHED_COUNTS, SPLITS_ARCHIVE, STANDARD
+from pipeline.sources.rl_czsl_files import RL_CZSL
+from pipeline.sources.standard import LISTS, METADATA
+from pipeline.storage.digests import derived_seed
+
+Pair = tuple[str, str]
+
+
+class Photo(NamedTuple):
+    """`name` is the metadata's, and `place` the file's in its archive."""
+
+    name: str
+    place: str
+    pair: Pair
+    split: str
+
+
+class Painter:
+    """A picture is its state's colours on its object's outline, with noise of its own."""
+
+    def __init__(self) -> None:
+        self._noise, self._looks = np.random.default_rng(0), dict[str, np.ndarray]()
+
+    def __call__(self, pair: Pair) -> bytes:
+        colours, outline = self._look(pair[0], (2, 2, 3)), self._look(pair[1], (5, 5, 1))
+        pixels = 150 * colours + 70 * (outline > 0.5) + self._noise.uniform(0, 35, (30, 40, 1))
+        Image.fromarray(pixels.astype(np.uint8)).save(content := io.BytesIO(), "JPEG")
+        return content.getvalue()
+
+    def _look(self, label: str, shape: tuple[int, int, int]) -> np.ndarray:
+        if (key := f"{label} {shape}") not in self._looks:
+            cells = np.random.default_rng(derived_seed(key)).random(shape)
+            self._looks[key] = cells.repeat(30 // shape[0], 0).repeat(40 // shape[1], 1)
+        return self._looks[key]
+
+
+def write_downloads(lists: Path, folder: Path) -> dict[str, str]:
+    """Returns each key of `download.addresses`, with its path under the folder."""
+    paint, split_files = Painter(), dict[str, bytes]()
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, photos in (("mit", _mit), ("zappos", _zappos), ("cgqa", _cgqa)):
+        archive, (usual_name, *_), *_ = STANDARD[name]
+        listed = list(photos(lists / name))
+        files = {f"{usual_name}/{path}": content for path, content in _split_files(lists / name, listed)}
+        with zipfile.ZipFile(folder / archive, "w") as zipped:
+            for path, content in itertools.chain(
+                ((photo.place, paint(photo.pair)) for photo in listed), files.items() if name == "cgqa" else ()
+            ):
+                zipped.writestr(path, content)
+        split_files |= {} if name == "cgqa" else files
+    with tarfile.open(folder / SPLITS_ARCHIVE, "w:gz") as tar:
+        for path, content in split_files.items():
+            (member := tarfile.TarInfo(path)).size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    for name, (subfolder, stems) in RL_CZSL.items():
+        for stem, images in zip(stems, PUBLISHED_COUNTS[name][-3:], strict=True):
+            labels = json.loads((lists / "rl-czsl" / subfolder / f"{stem}.json").read_bytes())
+            _write_episodic_split(folder / "rl-czsl" / subfolder, stem, labels, images, paint)
+    return {name: STANDARD[name][0] for name in STANDARD} | {"splits": SPLITS_ARCHIVE, "rl_czsl": "rl-czsl"}
+
+
+def listed_pairs(folder: Path, split: str) -> list[Pair]:
+    words = (folder / f"{split}_pairs.txt").read_text(encoding="utf-8").split()
+    return list(zip(words[::2], words[1::2], strict=True))
+
+
+def listed_images(folder: Path) -> list[list[str]]:
+    with gzip.open(folder / "images.csv.gz", "rt", encoding="utf-8", newline="") as file:
+        return list(csv.reader(file))[1:]
+
+
+def _mit(folder: Path) -> Iterator[Photo]:
+    for name, state, obj, split in listed_images(folder):
+        yield Photo(name, f"release_dataset/images/{state} {obj}/{name.partition('/')[2]}", (state, obj), split)
+
+
+def _zappos(folder: Path) -> Iterator[Photo]:
+    """Its images are not listed, so the names are made up, and a split's images are dealt out to its pairs."""
+    numbers = itertools.count(7_000_000)
+    for split, count in zip(SPLITS, PUBLISHED_COUNTS["zappos"][-3:], strict=True):
+        for pair in itertools.islice(itertools.cycle(listed_pairs(folder, split)), count):
+            file, kinds = f"{(number := next(numbers))}.{number % 997}.jpg", pair[1].replace(".", "/", 1)
+            yield Photo(f"{'_'.join(pair)}/{file}", f"ut-zap50k-images/{kinds}/Brand {number % 40}/{file}", pair, split)
+
+
+def _cgqa(folder: Path) -> Iterator[Photo]:
+    """Its images are listed without splits. Each goes to one that lists its pair, so that the counts come out."""
+    images, splits_of = listed_images(folder), defaultdict(list)
+    for split in SPLITS:
+        for pair in listed_pairs(folder, split):
+            splits_of[pair].append(split)
+    room, chosen = dict(zip(SPLITS, PUBLISHED_COUNTS["cgqa"][-3:], strict=True)), dict[str, str]()
+    unshown = {pair: list(splits) for pair, splits in splits_of.items()}
+
+    def place(name: str, split: str) -> None:
+        chosen[name] = split
+        room[split] -= 1
+
+    for name, state, obj in images:
+        if unshown[state, obj]:
+            place(name, unshown[state, obj].pop(0))
+    for name, state, obj in sorted(images, key=lambda row: (len(splits_of[row[1], row[2]]), derived_seed(row[0]))):
+        if name not in chosen:
+            place(name, max(splits_of[state, obj], key=room.__getitem__))
+    return (Photo(name, f"cgqa/images/{name}", (state, obj), chosen[name]) for name, state, obj in images)
+
+
+def _split_files(folder: Path, photos: Iterable[Photo]) -> Iterator[tuple[str, bytes]]:
+    records = [{"image": x.name, "attr": x.pair[0], "obj": x.pair[1], "set": x.split} for x in photos]
+    for record, photo in zip(records, photos, strict=True):
+        if photo.place.startswith("ut-zap"):
+            record["_image"] = photo.place.partition("/")[2]
+    torch.save([*records, records[0] | {"attr": "NA", "set": "NA"}], metadata := io.BytesIO())
+    yield METADATA, metadata.getvalue()
+    yield from ((f"{LISTS}/{x}_pairs.txt", (folder / f"{x}_pairs.txt").read_bytes()) for x in SPLITS)
+
+
+def _write_episodic_split(folder: Path, stem: str, labels: list[Any], images: Any, paint: Painter) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / f"{stem}_labels.json").write_text(json.dumps(labels))
+    with h5py.File(folder / f"{stem}_data.hdf5", "w") as file:
+        for label, share in zip(labels, np.array_split(np.arange(images), len(labels)), strict=True):
+            pictures = file.create_dataset(f"datasets/{label}", (len(share),), h5py.vlen_dtype(np.uint8))
+            for index in range(len(share)):
+                pictures[index] = np.frombuffer(paint(tuple(label.split("_"))), np.uint8)
