@@ -1,6 +1,6 @@
 """Run the default model at the stated limits, on made-up pictures, and give each command's time and peak memory.
 
-`pairs` takes about half an hour, and `rows` about two hours and 40 GB of disk.
+`pairs` and `rows` take about half an hour each, and `rows` needs 10 GB of disk.
 """
 
 import multiprocessing
@@ -9,17 +9,21 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
+from made_up import FASHION, manifest_of
 from PIL import Image
-from scale import run, write_dataset
+from scale import run
 
 from pipeline.datasets.images import MAX_PIXELS
+from pipeline.datasets.manifest import Manifest, write_manifest
+from pipeline.features.cache import write_cache
+from pipeline.features.spec import ARRAYS, FeatureSpec
 from pipeline.settings.data import RESNET18
 from pipeline.settings.params import merged
 from pipeline.sources.listing import MAX_PAIRS, MAX_PRIMITIVES, MAX_ROWS
+from stages.workspace.layout import Workspace
 from stages.workspace.params import edited_params
 
 # ResNet18's features are as wide at 32 pixels as ever, and cost little.
@@ -43,9 +47,9 @@ def write_labelled(folder: Path, states: int, objects: int, photos: int) -> Path
     return table
 
 
-def in_workspace(table: Path, **changes: Any) -> Costs:
+def in_workspace(table: Path) -> Costs:
     run(table.parent, "stages", "init", work := table.parent / "work")
-    params = {"models": ["facet"], "episodic_models": [], "extract": EXTRACT} | changes
+    params = {"models": ["facet"], "episodic_models": [], "extract": EXTRACT}
     edited_params(work / "params.yaml", lambda document: document.update(merged(dict(document), params)))[1]()
     yield "add", run(work, "stages", "add", "large", table)
     for stage in ("extract", "train", "infer", "evaluate", "report"):
@@ -72,20 +76,26 @@ def picture(folder: Path) -> Costs:
 
 
 def rows(folder: Path) -> Costs:
-    """The backbone is an untrained Conv-4, whose features take 8 GB, and Facet is allowed 2 GB of them."""
-    (backbone := folder / "conv4").mkdir()
-    (backbone / "config.json").write_text('{"model_type": "conv4"}')
-    in_own_process(write_conv4, backbone / "model.safetensors")
-    extract, train = {"backbone": str(backbone), "resize": 16, "crop": 16}, {"models": {"facet": {"epochs": 1}}}
-    yield from in_workspace(write_dataset(folder, MAX_ROWS), extract=extract, train=train, memory_gb=2)
+    """From made-up features on, since scale.py has the earlier stages. Facet is allowed 1 GB of their 3.8 GB."""
+    run(folder, "stages", "init", work := folder / "work")
+    facet = {"epochs": 1, "landmarks": 256, "width": 64}
+    params = {"models": ["facet"], "episodic_models": [], "memory_gb": 1, "train": {"models": {"facet": facet}}}
+    params |= {"datasets": ["large"], "sources": {"large": {"path": "none"}}}
+    edited_params(work / "params.yaml", lambda document: document.update(merged(dict(document), params)))[1]()
+    in_own_process(write_features, work)
+    for stage in ("train", "infer", "evaluate"):
+        yield stage, run(work, "stages", stage, "--dataset", "large", under_dvc=True)
 
 
-def write_conv4(path: Path) -> None:
-    from safetensors.torch import save_file
-
-    from pipeline.encoders.conv4 import Conv4
-
-    save_file(Conv4(64).state_dict(), path)
+def write_features(root: Path) -> None:
+    workspace, shape = Workspace.open(root), (MAX_ROWS * 7 // 10, MAX_ROWS // 10, MAX_ROWS // 5)
+    named = enumerate(manifest_of(*FASHION[:4], *shape).rows)
+    manifest = Manifest([row._replace(image=f"{root}/photos/{at}.jpg", sha256=f"{at:064}") for at, row in named], root)
+    write_manifest(manifest, workspace.manifest_path("large"))
+    spec, generator = FeatureSpec("resnet18", RESNET18, "", 256, 224, widths=[32]), np.random.default_rng(0)
+    looks = generator.standard_normal((manifest.pairs.max() + 1, 32 * len(ARRAYS)), np.float32)
+    parts = (looks[pairs] for pairs in np.array_split(manifest.pairs, 500))
+    write_cache(workspace.features("large"), manifest, spec, (x + generator.random(x.shape, np.float32) for x in parts))
 
 
 def write_largest(path: Path) -> None:

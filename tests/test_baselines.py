@@ -1,5 +1,7 @@
 """Each baseline's defining property, and what they must all do."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.nn.functional import cosine_similarity, normalize
@@ -15,6 +17,7 @@ from pipeline.models.pair_network import PairBatch, triplet_loss
 from pipeline.models.registry import EPISODIC_MODELS, MODELS
 from pipeline.models.symnet import distance
 from pipeline.settings.params import Params
+from pipeline.training import tuning
 from pipeline.training.episodic_loop import validation_metrics
 from pipeline.training.inference import score_split
 from pipeline.training.loop import fit
@@ -196,6 +199,41 @@ def test_kg_sp_drops_unrelated_unseen_pairs_in_the_open_world_only_and_validatio
     assert dropped <= set(scores.top_pairs(PairSpace.of(MANIFEST, CLOSED_WORLD), PAPER_BLEND).unseen.pair)
     tune_on_validation(model, SOURCE, MANIFEST)
     assert model.feasible_pairs().all()  # here every unseen pair is real
+
+
+@pytest.mark.parametrize(
+    ("unseen", "gain", "is_taken"),
+    [(2, 9.0, False), (6, 1.9, False), (6, 2.1, True), (30, 1.1, False), (30, 1.2, True)],
+)
+def test_pairs_are_ruled_out_only_for_a_gain_that_so_few_unseen_pairs_can_vouch_for(
+    monkeypatch, unseen, gain, is_taken
+):
+    def validate(model, *_):
+        return SimpleNamespace(validation_score=lambda: gain if model.dropped_share == 0.5 else 1.0)
+
+    monkeypatch.setattr(tuning, "validate", validate)
+    model, manifest = build("kg-sp")[0], grid_manifest(unseen, unseen, 4)
+    assert tune_on_validation(model, SOURCE, manifest) == {"dropped_share": 0.5 * is_taken}
+    assert model.dropped_share == 0.5 * is_taken
+    model.rules_out_pairs = False  # as a plugin's choices are
+    assert tune_on_validation(model, SOURCE, manifest) == {"dropped_share": 0.5}
+
+
+def test_what_an_operator_learns_on_some_objects_it_does_to_the_others():
+    network = (model := build("aop")[0]).network
+    objects, effect = normalize(network.object(model.objects)).detach(), torch.randn(16)
+    change = torch.outer(effect, objects[:5].mean(0))  # the form of a gradient from five objects
+    assert cosine_similarity(change @ objects[5], effect, dim=0) > 0.99
+    assert (change @ objects[5]).norm() > 0.8 * (change @ objects[0]).norm()
+
+
+def test_tmns_loss_counts_each_rival_once_and_spares_most_of_a_small_grid():
+    model, pairs = build("tmn", negatives=64)[0].eval(), torch.tensor([1, 1, 1, 8, 8, 20, 2, 2])
+    torch.manual_seed(5)
+    loss = model.network.losses(PairBatch(IMAGES, pairs, SEEN), model.labels)["pairs"]
+    torch.manual_seed(5)
+    rivals, scores = torch.cat([pairs, torch.randint(36, (5,))]).unique(), model.pair_scores(IMAGES)
+    torch.testing.assert_close(loss, scores[:, rivals].logsumexp(1) - scores[torch.arange(8), pairs], atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("name", EPISODIC)

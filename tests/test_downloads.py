@@ -1,5 +1,6 @@
 """The public benchmarks, from a loopback server. Every address is replaced, so no real host is contacted."""
 
+import inspect
 import io
 import os
 import shutil
@@ -7,6 +8,7 @@ from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
+import gdown
 import numpy as np
 import pytest
 import torch
@@ -14,13 +16,14 @@ from mirror import IMAGELESS, IMAGES, LISTS, rl_czsl, standard, tarred, within, 
 from toys import czsl, error_of, set_params
 
 from pipeline.datasets.manifest import read_manifest
-from pipeline.downloads import cache, transfer
+from pipeline.downloads import archives, cache, transfer, web_folders
 from pipeline.errors import CzslError
 from pipeline.evaluation.space import PairSpace
 from pipeline.settings.data import DownloadSettings
 from pipeline.sources import benchmarks
 from pipeline.sources.standard import ImageFinder
 
+DOWNLOAD_FOLDER = gdown.download_folder
 BIG = zipped({"big.bin": np.random.default_rng(0).bytes(600_000)})
 HTML = b"\n<!DOCTYPE html><html>Quota exceeded</html>"
 
@@ -107,15 +110,136 @@ def test_missing_split_files_and_too_many_missing_images_are_named(served, works
     assert "val_pairs.txt is missing" in error_of("download", "--dataset", "mit")
 
 
-def test_a_drive_folder_is_listed_and_its_files_fetched_by_id(served, workspace, monkeypatch):
-    listed = [SimpleNamespace(id=name, path=name.removeprefix("rl/")) for name in served.files]
-    monkeypatch.setattr("gdown.download_folder", lambda **_: listed)
-    monkeypatch.setattr(cache, "DRIVE_FOLDER", f"{served.url}/folders/")
-    monkeypatch.setattr(cache, "DRIVE_FILE", f"{served.url}/")
-    set_params(workspace, download={"addresses": {"rl_czsl": [f"{served.url}/folders/id"]}})
+def authors_files(served, folder="action_obj"):
+    return {name.rpartition("/")[2]: content for name, content in served.files.items() if f"rl/{folder}/" in name}
+
+
+def as_in_their_repository(files):
+    return {name.replace("_labels", ""): content for name, content in files.items()}
+
+
+def in_two_parts(files):
+    """As Google Drive hands out a large folder: a large file stays outside the zips, and all are numbered."""
+    rest = list(within("RL-CZSL/action_obj", files).items())
+    parts = {f"RL-CZSL-20260101T000000Z-00{n}.zip": zipped(dict(rest[n + 1 :: 2])) for n in (1, 2)}
+    return parts | {"train_hico_labels.json": rest[0][1], "train_hico_data-003.hdf5": rest[1][1]}
+
+
+FORMS = {
+    "the folder above": lambda files: (within("action_obj", files), ""),
+    "the folder itself": lambda files: (within("action_obj", files), "action_obj"),
+    "a folder of any name": lambda files: (within("x/y", as_in_their_repository(files)), ""),
+    "the zip of a folder": lambda files: ({"all.zip": zipped(within("RL-CZSL/action_obj", files))}, "all.zip"),
+    "a Mac's zip": lambda x: ({"a.zip": zipped({f"__MACOSX/._{name}": b"x" for name in x} | x)}, "a.zip"),
+    "a tar file": lambda files: ({"all.tar.gz": tarred(as_in_their_repository(files))}, "all.tar.gz"),
+    "zips in a zip": lambda x: ({"all.zip": zipped({"action_obj.zip": zipped(x), "attr_obj.zip": b"?"})}, "all.zip"),
+    "several parts": lambda files: (in_two_parts(files), ""),
+}
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+@pytest.mark.parametrize("form", FORMS)
+def test_rl_czsl_is_read_in_any_form_from_a_path_or_from_the_download_folder(served, workspace, form, is_listed):
+    files, address = FORMS[form](authors_files(served))
+    write_files(workspace / ("mine" if is_listed else "data/downloads"), files)
+    set_params(workspace, download={"addresses": {"rl_czsl": [f"{served.url}/rl", *[f"mine/{address}"] * is_listed]}})
+    manifest = download("rl-act")[0]
+    assert (len(manifest.rows), len(manifest.states), served.requests) == (48, 6, [])
+    assert download("rl-act")[0] == manifest
+
+
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "the folder itself"])
+def test_a_drive_folder_is_listed_once_with_a_timeout_and_its_files_fetched_once(served, workspace, monkeypatch, form):
+    files, listings = FORMS[form](authors_files(served))[0] | {"attr_obj.zip": b"never fetched"}, []
+    served.files = {str(number): content for number, content in enumerate(files.values())}
+    listed = [SimpleNamespace(id=number, path=path) for number, path in enumerate(files)]
+    monkeypatch.setattr("gdown.download_folder", lambda **given: listings.append(given) or listed)
+    monkeypatch.setattr(web_folders, "DRIVE_FOLDER", f"{served.url}/folders/")
+    monkeypatch.setattr(web_folders, "DRIVE_FILE", f"{served.url}/")
+    set_params(workspace, download={"addresses": {"rl_czsl": [f"{served.url}/u/0/folders/id"]}})
+    assert len(download("rl-act")[0].rows) == len(download("rl-act")[0].rows) == 48
+    assert (len(listings), len(served.requests)) == (1, len(files) - 1)
+    assert listings[0]["timeout"]
+    inspect.signature(DOWNLOAD_FOLDER).bind(**listings[0])
+
+
+@pytest.mark.parametrize("address", ["web", "web/all.zip"])
+def test_a_server_may_have_the_repositorys_spelling_or_an_archive(served, workspace, address):
+    files = as_in_their_repository(authors_files(served))
+    served.files = within("web/action_obj", files) | {"web/all.zip": zipped(files)}
+    set_params(workspace, download={"addresses": {"rl_czsl": [f"{served.url}/{address}"]}})
     assert len(download("rl-act")[0].rows) == 48
-    listed.clear()
-    assert "data/downloads/attr_obj/train_cgqa_labels.json" in error_of("download", "--dataset", "rl-attr")
+
+
+def test_a_failure_says_what_is_missing_and_what_each_source_held(served, workspace):
+    files = authors_files(served) | {"val_visualgenome_data.hdf5": HTML, "other.zip": zipped({"notes/a.txt": b""})}
+    del files["test_imsitu_labels.json"]
+    write_files(workspace / "mine", files)
+    set_params(workspace, download={"addresses": {"rl_czsl": ["mine", "gone", f"{served.url}/dead"]}})
+    message = error_of("download", "--dataset", "rl-act")
+    assert "lacks val_visualgenome_data.hdf5, test_imsitu_labels.json:" in message
+    for part in ("mine: it holds ", "train_hico_data.hdf5", "hdf5 (it is a web page)", "but notes/a.txt", "HTTP 404"):
+        assert part in message
+    assert "gone: nothing is there" in message
+
+
+def test_a_failing_server_is_given_up_after_one_file(served, workspace):
+    served.faults["rl/action_obj/train_hico_labels.json"] = [(503, {})] * 99
+    assert "HTTP 503" in error_of("download", "--dataset", "rl-act")
+    assert len({name for name, _ in served.requests}) == 1
+
+
+def test_add_reads_either_spelling_of_the_label_lists(workspace, tmp_path):
+    folder = write_files(tmp_path / "x", as_in_their_repository(rl_czsl(("train_a", "val_b", "test_c"))))
+    czsl("add", "x", folder)
+    (folder / "val_b.json").unlink()
+    assert "It holds test_c.json, test_c_data.hdf5" in error_of("add", "x", folder)
+
+
+@pytest.mark.parametrize("mended", ["the address", "the server", "a path"])
+@pytest.mark.parametrize("key", ["mit", "zappos", "splits", "cgqa"])
+def test_a_wrong_archive_is_named_and_leaves_nothing_in_the_way_of_the_right_one(served, workspace, key, mended):
+    dataset, right = "mit" if key == "splits" else key, served.addresses()[key][0]
+    content, served.files["x"] = served.files[right.rpartition("/")[2]], zipped({"coco/train2017/1.jpg": b""})
+    set_params(workspace, download={"addresses": {key: [f"{served.url}/x"]}})
+    assert "but coco/train2017" in error_of("download", "--dataset", dataset)
+    if mended == "the server":
+        served.files["x"] = content
+    else:
+        write_files(workspace, {"mine.bin": content})
+        set_params(workspace, download={"addresses": {key: ["mine.bin" if mended == "a path" else right]}})
+    assert len(download(dataset)[0].rows) == 20
+
+
+def test_a_wrong_archive_that_the_release_unpacked_is_gone_once_deleted(served, workspace):
+    wrong = {"cgqa.zip": zipped({"a.txt": b""}), "unpacked/cgqa/a.txt": b""}
+    write_files(workspace / "data/downloads", wrong)
+    assert "cgqa.zip cannot be used: it does not hold C-GQA's" in error_of("download", "--dataset", "cgqa")
+    (workspace / "data/downloads/cgqa.zip").unlink()
+    assert len(download("cgqa")[0].rows) == 20
+    assert not (workspace / "data/downloads/unpacked/cgqa/a.txt").exists()
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+@pytest.mark.parametrize("corrected", ["address", "path", "file"])
+def test_another_edition_replaces_one_that_was_read(served, workspace, corrected, is_deleted):
+    images, splits = standard("cgqa")
+    served.files["old.zip"] = zipped(dict(list(images.items())[2:]) | splits)
+    set_params(workspace, download={"addresses": {"cgqa": [f"{served.url}/old.zip"]}})
+    assert len(download("cgqa")[0].rows) == 18
+    if is_deleted:
+        (workspace / "data/downloads/cgqa.zip").unlink()
+        assert (len(download("cgqa")[0].rows), len(served.requests)) == (18, 1)
+    write_files(workspace, {"data/downloads/cgqa.zip" if corrected == "file" else "new.zip": served.files["cgqa.zip"]})
+    addresses = {"address": [f"{served.url}/cgqa.zip"], "path": ["new.zip", f"{served.url}/old.zip"]}
+    set_params(workspace, download={"addresses": {"cgqa": addresses.get(corrected, [f"{served.url}/dead"])}})
+    assert len(download("cgqa")[0].rows) == 20
+
+
+def test_csps_name_for_the_prepared_zappos_folder_is_known(served, workspace):
+    images, splits = standard("cgqa")
+    write_files(workspace / "data/downloads/ut-zappos", images | splits)
+    assert (len(download("zappos")[0].rows), served.requests) == (20, [])
 
 
 def test_add_reads_both_benchmark_layouts_and_draws_what_they_lack(workspace, tmp_path):
@@ -201,13 +325,13 @@ def test_free_space_is_checked_first(fetch, monkeypatch):
 def test_unpacking_cannot_write_outside_its_folder(tmp_path, pack, name):
     (tmp_path / "x").write_bytes(pack({"fine": b"1", name.format(root=tmp_path): b"2"}))
     with pytest.raises(CzslError, match="outside its folder"):
-        cache.unpack(tmp_path / "x", tmp_path / "folder")
+        archives.unpack(tmp_path / "x", tmp_path / "folder")
     assert [path.name for path in tmp_path.iterdir()] == ["x"]
 
 
 def test_unpacking_makes_no_links_and_a_cut_tar_is_a_flaw(tmp_path):
     (tmp_path / "x").write_bytes(content := tarred({"link": str(tmp_path), "link/out": b"2"}))
-    cache.unpack(tmp_path / "x", tmp_path / "folder")
+    archives.unpack(tmp_path / "x", tmp_path / "folder")
     assert not (tmp_path / "out").exists()
     (tmp_path / "x").write_bytes(content[:-6])
     assert "cut" in cache.flaw(tmp_path / "x", "x.tar.gz")

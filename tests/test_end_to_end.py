@@ -112,7 +112,11 @@ def test_frozen_batch_norm_keeps_its_statistics(frozen):
 
 def test_after_a_warm_start_the_label_prior_still_leaves_the_episodes_own_classes_out(finished, monkeypatch):
     known, regression = [], meta_facet.label_regression
-    monkeypatch.setattr(meta_facet, "label_regression", lambda x, y: known.append(len(x)) or regression(x, y))
+    monkeypatch.setattr(
+        meta_facet,
+        "label_regression",
+        lambda *x: known.append(int(x[2].sum()) if x[2:] else len(x[0])) or regression(*x),
+    )
     set_params(finished, end_to_end={"warm_start": True})
     czsl("train", "--dataset", "toy", "--model", "meta-facet", "--mode", "end-to-end", "--seed", 0)
     ways, classes = 2, max(known)
@@ -158,4 +162,16 @@ def test_the_paper_preset_makes_both_papers_tables_in_both_modes(tmp_path, monke
     ]
     assert set(read_table(root / "reports/results.csv")["model"]) == {"sad-sp", "metacgl"}
     metadata = read_metadata(root / "data/models/rl-act/episodic/metacgl-end-to-end-seed0/full-k1.safetensors")
-    assert metadata.recipe.backbone == "conv4"
+    assert (metadata.recipe.backbone, metadata.recipe.framing) == ("conv4", "squash and crop")
+    assert metadata.end_to_end["least_crop_area"] == 0.08
+
+    compared = read_table(root / "reports/reproduction.csv")
+    np.testing.assert_allclose(compared["difference"], compared["measured"] - compared["published"], atol=2e-4)
+    rows = compared.query("table == 'SAD-SP, Table 1' and dataset == 'zappos' and figure == 'AUC'")
+    results = read_table(root / "reports/results.csv").query("dataset == 'zappos' and task == 'open-world'")
+    measured = results.query("variant == 'full' and split == 'test' and metric == 'AUC'")
+    assert rows[["row", "mode"]].values.tolist() == [["SAD-SP", "ff"], ["SAD-SP", "end-to-end"]]
+    assert (list(rows["measured"]), rows["published"].iloc[1]) == (list(measured["value"]), 28.4)
+    assert set(compared.query("table == 'MetaCGL, Table 2'")["row"]) == {"MetaCGL, K = 1"}
+    assert not compared.duplicated(["table", "dataset", "row", "mode", "figure"]).any()
+    assert (root / "reports/README.md").read_text().startswith("# Results\n\n## Against the published figures")

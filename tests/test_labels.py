@@ -1,4 +1,5 @@
 import gzip
+import json
 
 import numpy as np
 import pytest
@@ -83,3 +84,63 @@ def test_the_sentence_encoder_averages_tokens_ignores_padding_and_names_unknown_
     assert "paraphrase-multilingual" in caplog.text
     with pytest.raises(CzslError, match=r"could not be loaded.*embed\.vectors"):
         embed_labels(["red"], ["red"], EmbedSettings(encoder="nobody/nothing"), tmp_path)
+
+
+def saved_encoder(folder, kind, modules=()):
+    """Returns its tokens for "red", which a longer label makes it pad."""
+    import torch
+    import transformers
+    from towers import SIZES, WORDS, save, tokenizer_of
+
+    sizes = {"T5": {"d_model": 32, "d_ff": 8, "num_layers": 1}, "ViT": SIZES | {"image_size": 16}}.get(kind, SIZES)
+    config = getattr(transformers, f"{kind}Config")(vocab_size=len(WORDS), **sizes)
+    model = getattr(transformers, f"{kind}Model")(config).eval()
+    save(folder, model, tokenizer_of("clip"))
+    listed = [{"path": name, "type": f"sentence_transformers.models.{name}"} for name, _ in modules]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    for name, settings in modules:
+        (folder / name).mkdir()
+        (folder / name / "config.json").write_text(json.dumps(settings))
+    network = {"T5": getattr(model, "encoder", None), "ViT": None}.get(kind, model)
+    return network and network(torch.tensor([[2, WORDS.index("red"), 3]])).last_hidden_state[0].detach()
+
+
+def vector_of_red(folder):
+    return embed_labels(["navy blue stripes"], ["red"], EmbedSettings(encoder=str(folder)), folder).object_vectors[0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "pooling", "expected"),
+    [
+        ("Bert", {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, lambda x: x[0]),
+        ("Bert", {"pooling_mode_max_tokens": True}, lambda x: x.amax(0)),
+        ("Bert", {"pooling_mode": "lasttoken"}, lambda x: x[-1]),
+        ("T5", {"pooling_mode_mean_tokens": True}, lambda x: x.mean(0)),
+    ],
+)
+def test_an_encoder_is_pooled_as_its_repository_says(tmp_path, kind, pooling, expected):
+    vector = expected(saved_encoder(tmp_path, kind, [("Pooling", pooling)]))
+    np.testing.assert_allclose(vector_of_red(tmp_path), vector / vector.norm(), atol=1e-5)
+
+
+def test_a_dense_layer_follows_as_in_labse(tmp_path):
+    import torch
+    from safetensors.torch import save_file
+
+    dense = {"in_features": 32, "out_features": 5, "bias": True, "activation_function": "torch.nn.Tanh"}
+    tokens = saved_encoder(tmp_path, "Bert", [("Pooling", {"pooling_mode_cls_token": True}), ("Dense", dense)])
+    with pytest.raises(CzslError, match=r"it lacks Dense/model\.safetensors"):
+        vector_of_red(tmp_path)
+    weight, bias = torch.randn(5, 32) / 6, torch.randn(5)
+    save_file({"linear.weight": weight, "linear.bias": bias}, tmp_path / "Dense/model.safetensors")
+    vector = (weight @ tokens[0] + bias).tanh()
+    np.testing.assert_allclose(vector_of_red(tmp_path), vector / vector.norm(), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "modules"), [("ViT", []), ("Bert", [("LSTM", {})]), ("Bert", [("Pooling", {"pooling_mode": "weighted"})])]
+)
+def test_what_is_no_sentence_encoder_gets_a_message(tmp_path, kind, modules):
+    saved_encoder(tmp_path, kind, modules)
+    with pytest.raises(CzslError, match=r"does not work as a sentence encoder.*set embed\.encoder"):
+        vector_of_red(tmp_path)

@@ -57,8 +57,8 @@ def test_the_same_photos_and_params_give_the_released_features_and_the_golden_re
     keys = [column for column in golden if column not in ("value", "ci95")]
     assert list(results) == list(golden)
     both = golden.merge(results, "outer", keys)
-    # Facet's method has changed. TMN's long training magnifies each processor's rounding: its episodic rows hold it.
-    is_free = both["model"].isin(["facet", "tmn"]) & (both["task"] != "episodic")
+    # Facet's method has changed, and these three baselines have been mended for small datasets.
+    is_free = both["model"].isin(["facet", "tmn", "aop", "kg-sp"]) & (both["task"] != "episodic")
     is_free |= both["metric"].str.fullmatch(r"ECE|(tagged|accuracy)@0\.\d")  # so has the calibration
     facet = both.query("model == 'facet' and task == 'open-world' and metric == 'AUC'")
     assert (facet["value_y"] > facet["value_x"] - 5).all()
@@ -112,6 +112,11 @@ def test_the_version_is_past_the_last_release():
 def test_outputs_without_a_stamp_are_still_held_to_what_they_record(released, change, command, message):
     set_params(released, **change)
     assert message in error_of(*command.split())
+
+
+def test_a_released_model_stays_current_where_the_batch_size_was_left_to_its_default(released):
+    set_params(released, train={"batch_size": None})
+    czsl("predict", "--dataset", "toy", PHOTOS[0])
 
 
 def test_released_results_are_refused_once_their_model_is_trained_again(released):

@@ -144,3 +144,15 @@ def test_add_refuses_bad_names_and_places(workspace, table):
     assert "writes and deletes" in error_of("add", "toy", "reports/labels.csv")
     elsewhere = write_table(workspace / "moved.csv", [("image", "state", "object"), ("images/000.png", "a", "b")])
     assert "relative to the table" in error_of("add", "toy", elsewhere)
+
+
+def test_names_that_differ_only_in_case_are_refused_where_they_would_share_files(workspace, photos):
+    czsl("add", "shop", photos)
+    czsl("add", "shop", photos)
+    for name in ("Shop", "MIT"):
+        assert "only in the case of its letters" in error_of("add", name, photos)
+    set_params(workspace, datasets=["shop", "Shop"], sources={"Shop": {"path": str(photos)}})
+    if not (workspace / "PARAMS.YAML").exists():
+        czsl("check")
+        (workspace / "PARAMS.YAML").symlink_to("params.yaml")  # as a disk that ignores case would have it
+    assert "'shop' and 'Shop' would share their files" in error_of("check")

@@ -77,6 +77,12 @@ def is_unpacked(archive: Path, folder: Path) -> bool:
     return (mark := folder / ARCHIVE_MARK).is_file() and mark.read_text() == _signature(archive)
 
 
+def unpack_once(archive: Path, folder: Path) -> Path:
+    if not is_unpacked(archive, folder):
+        unpack(archive, folder)
+    return folder
+
+
 def _signature(archive: Path) -> str:
     """A zip file ends with its list of names and checksums, and a gzip file with one checksum of all."""
     with archive.open("rb") as file:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pipeline.downloads.archives import Wanted, flaw, is_unpacked, unpack
+from pipeline.downloads.archives import Wanted, flaw, is_unpacked, unpack_once
 from pipeline.downloads.transfer import SourceError, transfer
 from pipeline.errors import CzslError
 from pipeline.settings.data import DownloadSettings
@@ -45,7 +45,7 @@ class DownloadCache:
                 if path.is_dir() and not (cause := wanted.lack_in(path)):
                     return path
                 if path.is_file() and (is_unpacked(path, folder) or not (cause := flaw(path, name, wanted))):
-                    return self.unpack_once(path, folder)
+                    return unpack_once(path, folder)
                 failures.append(f"{address}: {cause if path.exists() else 'there is no such file'}")
             web, archive = list(filter(is_web, addresses)), self.folder / name
             # The archive may have been deleted to free its space.
@@ -54,12 +54,7 @@ class DownloadCache:
             )
             if is_here and not self._is_superseded(archive, addresses):
                 return folder
-            return self.unpack_once(self.file(name, web, wanted, failures), folder)
-
-    def unpack_once(self, archive: Path, folder: Path) -> Path:
-        if not is_unpacked(archive, folder):
-            unpack(archive, folder)
-        return folder
+            return unpack_once(self.file(name, web, wanted, failures), folder)
 
     def file(
         self, name: str, addresses: Sequence[str], wanted: Wanted | None = None, earlier: Sequence[str] = ()

@@ -24,6 +24,10 @@ class SourceError(Exception):
     """This address will not do; another may."""
 
 
+class UnreachableError(SourceError):
+    """Its host keeps failing, and would for its other files too."""
+
+
 class _PassingError(SourceError):
     def __init__(self, cause: str, wait: float | None = None) -> None:
         super().__init__(cause)
@@ -38,9 +42,9 @@ def transfer(address: str, partial: Path, settings: DownloadSettings) -> None:
         except _PassingError as error:
             wait = min(2.0**attempt, settings.longest_wait) if error.wait is None else error.wait
             if wait > settings.longest_wait:
-                raise SourceError(f"{error}, and it asks for a wait of {wait:,.0f} s") from error
+                raise UnreachableError(f"{error}, and it asks for a wait of {wait:,.0f} s") from error
             if attempt == settings.retries:
-                raise SourceError(f"{error}, after {attempt + 1} tries") from error
+                raise UnreachableError(f"{error}, after {attempt + 1} tries") from error
             log.info("%s: %s. Trying again in %.0f s.", address, error, wait)
             time.sleep(wait)
         else:

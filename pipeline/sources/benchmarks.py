@@ -47,7 +47,7 @@ PUBLISHED_COUNTS = {
 def fetch_benchmark(name: str, settings: DownloadSettings, folder: Path, base: Path) -> Listing:
     """Download into `folder` whatever is not there yet, and read it. Paths in the settings are relative to `base`."""
     cache = DownloadCache(folder, settings, base)
-    with cache.lock(name):
+    with cache.lock("rl-czsl" if name in RL_CZSL else name):  # one archive may hold both of those
         if name in RL_CZSL:
             return read_splits(files := gather(name, cache), files[0][1].parent, folder / "unpacked" / name)
         return _standard(name, cache)

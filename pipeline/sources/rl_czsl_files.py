@@ -7,9 +7,9 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import urlparse
 
 from pipeline.datasets.files import files_under
-from pipeline.downloads.archives import ARCHIVE_SUFFIXES, Wanted, flaw, is_unpacked
+from pipeline.downloads.archives import ARCHIVE_SUFFIXES, Wanted, flaw, is_unpacked, unpack_once
 from pipeline.downloads.cache import DownloadCache, is_web
-from pipeline.downloads.transfer import SourceError
+from pipeline.downloads.transfer import SourceError, UnreachableError
 from pipeline.downloads.web_folders import address_within, drive_files, is_drive_folder
 from pipeline.errors import CzslError, some_of
 from pipeline.sources.rl_czsl import DATA_SUFFIX, LABELS_SUFFIX, usual_name
@@ -95,6 +95,8 @@ class _Search:
                 elif self.missing and self._may_hold(path):
                     archive = self._cache.download(address, f"rl-czsl/{value_digest(address)[:8]}-{name}")
                     self.look_at(address, [archive])
+            except UnreachableError:
+                raise
             except SourceError as error:
                 log.info("%s: %s.", address, error)
                 self.notes.append(f"{address}: {error}")
@@ -112,9 +114,8 @@ class _Search:
                 self.found[name] = file
             elif self.missing and self._may_hold(file.name):
                 folder = self._cache.folder / "unpacked" / f"rl-czsl-{value_digest(file.name, file.stat().st_size)[:8]}"
-                with self._cache.lock(folder.name):
-                    if is_unpacked(file, folder) or not (cause := flaw(file, file.name, self._wanted)):
-                        self._cache.unpack_once(file, folder)
+                if is_unpacked(file, folder) or not (cause := flaw(file, file.name, self._wanted)):
+                    unpack_once(file, folder)
                 seen += [] if cause else self._take([folder])
             if not file.name.endswith(".sha256.json"):
                 seen.append(f"{file.name} ({cause})" if cause else file.name)

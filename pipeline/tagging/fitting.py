@@ -35,6 +35,8 @@ def fit_facet(
         photos = counted(int(is_test.sum()), "photo")
         method = f"The figures are for your test split of {photos}, tagged by a model that had not seen it."
         names = np.array(together)
+        if left_out := len(set(names[is_test])) - len(set(names[result.measured.rows])):
+            notes.append(f"Not measured, for being more than is needed or having a label of their own: {left_out:,}.")
         if leaks := np.isin(names[is_test], names[~is_test]).sum():
             notes.append(
                 f"Test photos with their product or a near copy outside the test split: {leaks:,}. They flatter the "
