@@ -33,6 +33,7 @@ CUTS = {
     "train_episodic": {"episodes": 20, "validate_every": 10},
 }
 MOST_MEGABYTES = 8000
+WARNING = "> **A rehearsal on made-up pictures. No accuracy on this page is a result.**\n\n"
 # It takes the place of the workspace's launcher, and notes what each command costs.
 TIMING_LAUNCHER = """#!{python}
 import json, os, subprocess, sys, time
@@ -66,11 +67,12 @@ def prepared(lists: Path, folder: Path) -> dict[str, str]:
 
 def costs(folder: Path) -> pd.DataFrame:
     """A command that was run again counts as its longest run. Those with nothing to do are set apart."""
-    runs = pd.read_json(folder / "costs.jsonl", lines=True).fillna("")
+    runs = pd.read_json(folder / "costs.jsonl", lines=True, dtype={"--seed": str}).fillna("")
     runs = runs.groupby([x for x in runs if x not in ("seconds", "peak")], sort=False).max().reset_index()
     task = runs["--task"].where(~runs["stage"].isin(["gamma-grid", "analyse"]), "open-world")
     is_idle = (task != "") & ((task == "episodic") != runs["--dataset"].isin(EPISODIC_BENCHMARKS))
-    runs["Stage"] = (runs["stage"] + (", " + runs["--mode"]).where(runs["--mode"] != "", "")).mask(is_idle, "skipped")
+    modes = (", " + runs["--mode"]).where(runs["stage"].isin(["train", "infer"]), "")
+    runs["Stage"] = (runs["stage"] + modes).mask(is_idle, "with nothing to do")
     seconds = runs.pivot_table("seconds", "Stage", "--dataset", "sum", sort=False)
     table = seconds[list(BENCHMARKS)].assign(All=seconds.sum(axis=1)).map(lambda x: f"{x:,.0f} s" if x > 0 else "–")
     return table.assign(**{"Peak memory": runs.groupby("Stage")["peak"].max().map("{:,.0f} MB".format)})
@@ -119,6 +121,8 @@ def main(lists: Path, folder: Path, port: int) -> None:
         host.shutdown()
     if done.returncode:
         raise click.ClickException("`dvc repro` failed. The cause is above.")
+    for page in (folder / "paper/reports").rglob("*.md"):
+        page.write_text(WARNING + page.read_text(encoding="utf-8").removeprefix(WARNING), encoding="utf-8")
     click.echo(costs(folder).to_csv(), nl=False)
     if found := list(faults(lists, folder)):
         raise click.ClickException(f"The rehearsal is not whole: {'; '.join(found)}.")

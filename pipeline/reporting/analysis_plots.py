@@ -63,6 +63,8 @@ def plot_gallery(path: Path, title: str, manifest: Manifest, cases: list[dict[st
             axes.set(xticks=[], yticks=[], frame_on=False)
         for first, case in zip(range(0, len(panels), columns), cases, strict=True):
             panels[first].set_ylabel(f"{case['kind']}\n{case['count']:,} in all")
+            if not case["examples"]:
+                panels[first].text(0.5, 0.5, "no photo", ha="center", color="grey")
             for axes, (row, before, after) in zip(panels[first:], case["examples"], strict=False):
                 try:
                     image = decode(read_bytes(manifest.path_of(manifest.rows[row])), THUMBNAIL)

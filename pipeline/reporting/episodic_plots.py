@@ -31,7 +31,7 @@ def plot_errors(path: Path, dataset: str, errors: Table) -> None:
 def plot_meta_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:
     curves = [(run, key.split(", K = "), curve) for run in runs for key, curve in run.curves.items()]
     all_shots = sorted({shots for _, (_, shots), _ in curves}, key=int)
-    with canvas(path, f"{dataset}: meta-training", len(all_shots), size=(4.6, 3.9)) as panels:
+    with canvas(path, f"{dataset}: meta-training", len(all_shots), size=(5.2, 4.4)) as panels:
         for axes, wanted in zip(panels, all_shots, strict=True):
             series = [
                 (variant_title(run_title(run), variant), curve["episode"], curve["val/HM"])
@@ -40,4 +40,4 @@ def plot_meta_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> 
             ]
             draw_series(axes, series)
             axes.set(title=f"K = {wanted}", xlabel="episodes", ylabel="validation HM")
-            axes.legend(fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=3)
+            axes.legend(fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.18), ncols=2)

@@ -43,7 +43,7 @@ def plot_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:
     firsts = {run_title(run): run.curves["training"] for run in reversed(runs)}
     names = [name for name in dict.fromkeys(map(run_title, runs)) if any("loss/" in key for key in firsts[name])]
     columns = min(3, 1 + len(names))
-    with canvas(path, f"{dataset}: training", columns, len(names) // columns + 1, (3.9, 3.1)) as panels:
+    with canvas(path, f"{dataset}: training", columns, len(names) // columns + 1, (3.9, 3.4)) as panels:
         curves = [(run_title(run), run.curves["training"]) for run in runs]
         metric = "S" if set(curves[0][1]["val/AUC"]) == {None} else "AUC"
         validated = [(name, pd.Series(x[f"val/{metric}"], x["epoch"], float).dropna()) for name, x in curves]
@@ -56,8 +56,8 @@ def plot_training(path: Path, dataset: str, runs: Sequence[RunResults]) -> None:
             axes.set_ylim(bottom=0)
         for axes in panels[: 1 + len(names)]:
             axes.set_xlabel("epoch")
-            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-            axes.legend(fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=4)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+            axes.legend(fontsize=7, loc="upper center", bbox_to_anchor=(0.5, -0.2), ncols=2)
         for axes in panels[1 + len(names) :]:
             axes.remove()
 
