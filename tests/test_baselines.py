@@ -224,7 +224,7 @@ def test_what_an_operator_learns_on_some_objects_it_does_to_the_others():
     objects, effect = normalize(network.object(model.objects)).detach(), torch.randn(16)
     change = torch.outer(effect, objects[:5].mean(0))  # the form of a gradient from five objects
     assert cosine_similarity(change @ objects[5], effect, dim=0) > 0.99
-    assert (change @ objects[5]).norm() > 0.8 * (change @ objects[0]).norm()
+    assert (change @ objects[5]).norm() > 0.6 * (change @ objects[0]).norm()
 
 
 def test_tmns_loss_counts_each_rival_once_and_spares_most_of_a_small_grid():

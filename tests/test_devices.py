@@ -170,7 +170,7 @@ def test_a_cached_training_step_waits_at_most_once(workspace, photos, tower, mon
     set_params(
         workspace, train={"models": {"facet": {"folds": 0}}}, train_episodic={"models": {"meta-facet": {"episodes": 3}}}
     )
-    set_params(workspace, train_episodic={"episodes": 3})
+    set_params(workspace, train_episodic={"episodes": 3, "validate_every": 3})
     czsl("add", "toy", photos)
     czsl("extract", "--dataset", "toy")
     data, waits = open_dataset(Workspace.open(workspace), "toy"), {}

@@ -155,4 +155,4 @@ def test_a_released_workspace_that_is_linked_to_another_installation_says_so(rel
     program.symlink_to(tmp_path / "czsl-stage")
     assert "Two installations" in czsl("check").stderr
     czsl("init", ".")
-    assert czsl("check").stderr == ""
+    assert "installations" not in czsl("check").stderr

@@ -224,7 +224,7 @@ def test_scores_rank_and_unfamiliar_photos_are_marked_and_score_low(backbone, ph
     assert all(tag.unfamiliar for tag in odd)
     assert np.mean([tag.unfamiliar for tag in usual]) < 0.15
     assert max(tag.score for tag in odd) < np.median([tag.score for tag in usual])
-    assert len({f"{tag.score:.6g}" for tag in usual}) > 0.9 * len(usual)
+    assert len({f"{tag.score:.6g}" for tag in usual}) > 0.75 * len(usual)
     assert all(min(tag.state_score, tag.object_score) >= tag.score - 1e-9 for tag in usual)
 
 

@@ -112,8 +112,8 @@ def test_too_many_pairs_are_refused_before_any_picture_is_read(workspace, tmp_pa
     for command in (
         ("add", "wide", wide),
         ("add", "wide", narrow, *by_name),
-        ("fit", wide, "model"),
-        ("fit", narrow, "model", *by_name),
+        ("fit", wide, "model", "--backbone", tower),
+        ("fit", narrow, "model", "--backbone", tower, *by_name),
         ("adapt", "--dataset", "shapes", "--support", wide, tmp_path),
         ("predict", *by_name, "--backbone", tower, tmp_path),
     ):

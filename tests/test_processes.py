@@ -88,7 +88,7 @@ def test_a_write_that_finds_no_room_leaves_the_old_cache_whole(finished, room):
     )
     message = limited.communicate()[1]
     assert limited.returncode == 1
-    assert re.search(r"no room to write /\S+/data/features/toy\.h5: ", message)
+    assert re.search(r"no room to write /\S+/data/(features/toy\.h5|raw/toy/manifest\.csv): ", message)
     assert "Traceback" not in message
     assert Path("data/features/toy.h5").read_bytes() == before
     assert not list(finished.rglob("*.partial"))

@@ -143,7 +143,7 @@ def test_add_refuses_bad_names_and_places(workspace, table):
     assert "does not exist" in error_of("add", "toy", "nowhere.csv")
     assert "writes and deletes" in error_of("add", "toy", "reports/labels.csv")
     elsewhere = write_table(workspace / "moved.csv", [("image", "state", "object"), ("images/000.png", "a", "b")])
-    assert "relative to the table" in error_of("add", "toy", elsewhere)
+    assert "beside the table" in error_of("add", "toy", elsewhere)
 
 
 def test_names_that_differ_only_in_case_are_refused_where_they_would_share_files(workspace, photos):

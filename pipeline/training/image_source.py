@@ -31,17 +31,20 @@ def augmented(image: Image.Image, crop: int, least_area: float, generator: np.ra
     width, height = min(side * stretch, image.width), min(side / stretch, image.height)
     left, top = generator.uniform(0, image.width - width), generator.uniform(0, image.height - height)
     box = (left, top, min(left + width, image.width), min(top + height, image.height))
-    return _flipped(np.asarray(image.resize((crop, crop), Image.Resampling.BILINEAR, box=box)), generator)
+    pixels = np.asarray(image.resize((crop, crop), Image.Resampling.BILINEAR, box=box))
+    return _mirrored(pixels) if generator.random() < 0.5 else pixels
 
 
 def shifted(pixels: np.ndarray, crop: int, generator: np.random.Generator) -> np.ndarray:
     """A crop at a random place of a slightly larger square, and a horizontal flip. (crop, crop, 3)."""
     top, left = generator.integers(len(pixels) - crop + 1, size=2)
-    return _flipped(pixels[top : top + crop, left : left + crop], generator)
+    pixels = pixels[top : top + crop, left : left + crop]
+    return _mirrored(pixels) if generator.random() < 0.5 else pixels
 
 
-def _flipped(pixels: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-    return pixels[:, ::-1] if generator.random() < 0.5 else pixels
+def _mirrored(pixels: np.ndarray) -> np.ndarray:
+    """NumPy would copy a reversed view three bytes at a time, which is several times slower."""
+    return np.asarray(Image.fromarray(pixels).transpose(Image.Transpose.FLIP_LEFT_RIGHT))
 
 
 class ImageSource:
