@@ -44,7 +44,7 @@ def plain_way(paths: list[Path]) -> Timed:
     return timed(work, len(paths))
 
 
-def our_way(paths: list[Path], fast: bool) -> Timed:
+def our_way(paths: list[Path], settings: ExtractSettings) -> Timed:
     """All that the extract stage does: building the network, hashing, encoding, and writing the store and the cache."""
     import torch
 
@@ -55,7 +55,7 @@ def our_way(paths: list[Path], fast: bool) -> Timed:
     from pipeline.features.store import FeatureStore
     from pipeline.storage.digests import file_digest
 
-    spec = feature_spec(ExtractSettings(fast=fast), Path(), "cpu")
+    spec = feature_spec(settings, Path(), "cpu")
     manifest = Manifest([Row(str(path.absolute()), "", "", sha256=file_digest(path)) for path in paths], Path())
     flop = flop_of(lambda: build_encoder(spec)(torch.zeros(1, spec.crop, spec.crop, 3)))
     with tempfile.TemporaryDirectory() as folder:
@@ -88,15 +88,17 @@ def compare(photos: Path) -> Iterator[Comparison]:
         large = large_jpegs(small[:16], Path(folder), PLAIN_BATCH // 2 * MORE[True])
         cases = (("", small, PLAIN_BATCH, 3), (", 2-megapixel JPEGs", large, PLAIN_BATCH // 2, 1))
         for kind, paths, count, rounds in cases:
-            ways = (partial(repeated, our_way, paths[: count * MORE[fast]], fast) for fast in MORE)
+            ways = (
+                partial(repeated, our_way, paths[: count * MORE[fast]], ExtractSettings(fast=fast)) for fast in MORE
+            )
             plain, *timings = in_turns(rounds, partial(repeated, plain_way, paths[:count]), *ways)
             for fast, ours in zip(MORE, timings, strict=True):
-                first, second = (
-                    x / np.linalg.norm(x, axis=1, keepdims=True) for x in (plain.answer, ours.answer[:count])
-                )
-                cosines = (first.astype(float) * second).sum(axis=1)
-                agreement = (
-                    f"mean cosine {cosines.mean():.2f}, not checked" if fast else f"least cosine {cosines.min():.5f}"
-                )
-                name = f"extraction, {'fast' if fast else 'float32'}{kind}"
-                yield Comparison(name, "image", plain, ours, agreement, fast or cosines.min() >= LEAST_COSINE)
+                yield compared(f"extraction, {'fast' if fast else 'float32'}{kind}", plain, ours, fast)
+
+
+def compared(job: str, plain: Timed, ours: Timed, fast: bool) -> Comparison:
+    """The plain way's images are the first of ours."""
+    first, second = (x / np.linalg.norm(x, axis=1, keepdims=True) for x in (plain.answer, ours.answer))
+    cosines = (first.astype(float) * second[: len(first)]).sum(axis=1)
+    agreement = f"mean cosine {cosines.mean():.2f}, not checked" if fast else f"least cosine {cosines.min():.5f}"
+    return Comparison(job, "image", plain, ours, agreement, fast or cosines.min() >= LEAST_COSINE)

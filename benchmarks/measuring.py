@@ -28,6 +28,8 @@ class Comparison(NamedTuple):
     ours: Timed
     agreement: str
     agrees: bool
+    # How the two times are compared. `faster` is the plain time over ours, and `slower` ours over the plain one.
+    ratio: str = "{faster:,.2f}×"
 
 
 def peak_megabytes() -> float:

@@ -1,46 +1,57 @@
-"""Time each job beside the plain way of doing it, and check that both give the same answer.
+"""Time each job beside its baseline, and check that both give the same answer.
 
-Without JOBS it runs all that the options allow. Run nothing else meanwhile.
+A whole command's baseline is T, the time of `python -c "import torch, torchvision"`. Without JOBS it runs all that the
+options allow. Run nothing else meanwhile.
 """
 
+import csv
 import importlib
+import sys
 import tempfile
 from pathlib import Path
 
 import click
 from measuring import alone, matrix_product
 
-JOBS = ("extraction", "evaluation", "training", "gamma_change")
+# Each job's module, and the options that it needs.
+JOBS = {
+    "extraction": ["photos"],
+    "siglip": ["photos"],
+    "commands": ["dataset"],
+    "evaluation": [],
+    "training": [],
+    "gamma_change": ["dataset", "workspace"],
+}
 EXISTING = click.Path(exists=True, path_type=Path)
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds:,.{1 if seconds >= 10 else 2}f} s" if seconds >= 0.1 else f"{1000 * seconds:.3g} ms"
+    return f"{seconds:,.{1 if seconds >= 10 else 2}f} s" if seconds >= 0.5 else f"{1000 * seconds:.3g} ms"
 
 
 @click.command(help=__doc__)
-@click.argument("jobs", nargs=-1, type=click.Choice(JOBS))
-@click.option("--photos", type=EXISTING, help="A folder of images, for `extraction`.")
-@click.option("--dataset", type=EXISTING, help="What `czsl-stage add` reads, for `gamma_change`.")
+@click.argument("jobs", nargs=-1, type=click.Choice(list(JOBS)))
+@click.option("--photos", type=EXISTING, help="A folder of images, for `extraction` and `siglip`.")
+@click.option("--dataset", type=EXISTING, help="A CSV with image, state and object, for `commands` and `gamma_change`.")
 @click.option("--workspace", type=click.Path(path_type=Path), help="Where to keep the workspace of `gamma_change`.")
-def main(jobs: list[str], photos: Path | None, dataset: Path | None, workspace: Path | None) -> None:
+def main(jobs: list[str], **options: Path | None) -> None:
+    for job, name in ((job, name) for job in jobs for name in JOBS[job][:1] if not options[name]):
+        raise click.UsageError(f"{job} needs --{name}.")
     with tempfile.TemporaryDirectory() as folder:
-        place = (workspace or Path(folder) / "workspace").absolute()
-        needs = {"extraction": [photos], "gamma_change": [dataset, place]}
-        if wanting := [job for job in jobs if None in needs.get(job, [])]:
-            raise click.UsageError(f"{wanting[0]} needs {'--photos' if wanting[0] == 'extraction' else '--dataset'}.")
-        product, wrong = alone(matrix_product), []
+        given = {"workspace": Path(folder, "workspace")} | {name: x.absolute() for name, x in options.items() if x}
+        product, wrong, writer = alone(matrix_product), [], csv.writer(sys.stdout, lineterminator="\n")
         peak = (product.flop or 0) / product.seconds
-        click.echo(f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s\n")
-        click.echo("| Job | Per | Plain | czsl | Ratio | Peak memory | Share of peak | Agreement |")
-        click.echo("| --- | --- | ---: | ---: | ---: | ---: | ---: | --- |")
-        for job in jobs or [job for job in JOBS if None not in needs.get(job, [])]:
-            for name, unit, plain, ours, agreement, agrees in importlib.import_module(job).compare(*needs.get(job, [])):
-                memory = f"{ours.megabytes:,.0f} MB" if ours.megabytes else "–"
-                share = f"{ours.flop / ours.seconds / peak:.0%}" if ours.flop else "–"
-                times = f"{duration(plain.seconds)} | {duration(ours.seconds)} | {plain.seconds / ours.seconds:,.2f}×"
-                click.echo(f"| {name} | {unit} | {times} | {memory} | {share} | {agreement} |")
-                wrong += [] if agrees else [name]
+        click.echo(f"Matrix-product peak: {peak / 1e9:.0f} GFLOP/s", err=True)
+        writer.writerow(["Job", "Per", "Baseline", "czsl", "Ratio", "Peak memory", "Share of peak", "Agreement"])
+        for job in jobs or [job for job in JOBS if given.keys() >= set(JOBS[job])]:
+            for row in importlib.import_module(job).compare(*(given[name] for name in JOBS[job])):
+                plain, ours = row.plain.seconds, row.ours.seconds
+                times = duration(plain), duration(ours), row.ratio.format(faster=plain / ours, slower=ours / plain)
+                memory = f"{row.ours.megabytes:,.0f} MB" if row.ours.megabytes else "–"
+                share = f"{row.ours.flop / ours / peak:.0%}" if row.ours.flop else "–"
+                writer.writerow([row.job, row.unit, *times, memory, share, row.agreement])
+                sys.stdout.flush()
+                wrong += [] if row.agrees else [row.job]
     if wrong:
         raise click.ClickException(f"The two ways disagree in: {'; '.join(wrong)}.")
 

@@ -22,7 +22,7 @@ from pipeline.sources.assemble import check_images, note_framing
 from pipeline.sources.layouts import read_layout
 from pipeline.sources.listing import Listing, warn_of
 from pipeline.storage.arrays import read_arrays
-from pipeline.tagging.export import Export
+from pipeline.tagging.exporting import unmeasured_export, with_frozen_backbone
 from pipeline.tagging.few_shot import FewShotTagger
 from pipeline.tagging.photos import with_features
 from pipeline.tagging.tagger import Tagger
@@ -76,8 +76,7 @@ def _facet(workspace: Workspace, wanted: RunFilter, support: Manifest) -> Tagger
     places = workspace.home, support.folder, workspace.scratch, (device := workspace.params.device)
     (data,) = with_features([manifest], workspace.params.for_dataset(wanted.dataset), *places)
     trained = train_open_world(data, "facet", seed=wanted.seed or 0)
-    export = replace(Export.unmeasured(trained, data.encoder(data.spec)), graph=data.graph(data.spec))
-    return Tagger(export, support.folder, device)
+    return Tagger(with_frozen_backbone(unmeasured_export(trained), data), support.folder, device)
 
 
 def _checked_support(listing: Listing, scratch: Path, framing: Callable[[], str]) -> Manifest:

@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 # What czsl writes under .scratch, but for the locks, which another command may hold.
 SCRATCH_PATH = re.compile(
-    r"made/[0-9a-f-]{24,37}\.(safetensors|resume)|(features|prompts)/[0-9a-f]{24}/([0-9a-f]{24}|graph)\.safetensors"
+    r"made/[0-9a-f-]{24,37}\.(safetensors|resume)|(features|prompts)/[0-9a-f]{24}/([0-9a-f]{24}\.safetensors|graph\.(onnx|json))"
     r"|digests/[0-9a-f]{24}\.txt|plots\.safetensors"
 )
 # How czsl's stored files begin, which is all that tells them from the user's in DVC's cache.

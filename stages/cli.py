@@ -16,6 +16,7 @@ import click
 
 from pipeline import __version__
 from pipeline.errors import CzslError, refuse_windows
+from pipeline.hardware import share_the_cores
 from stages.failures import explained
 from stages.table import COMMANDS, STAGES
 
@@ -44,6 +45,7 @@ class Program(click.Group):
 def main() -> None:
     """Compositional zero-shot learning. Messages go to stderr, and results to stdout."""
     refuse_windows()
+    share_the_cores()
     # Every stage is a new process. Python would spend two seconds of each on searching torch's modules for garbage.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
@@ -157,8 +159,9 @@ top_k_option = click.option(
 @click.argument("folder", metavar="DIR", type=PATH)
 @source_options
 @click.option("--backbone", metavar="NAME", help="Default: SigLIP.")
+@click.option("--fast", is_flag=True, help="Encode photos several times as fast, and a little less well.")
 @click.option("--cache", type=PATH, metavar="FOLDER", help="Where features are kept. Default: your cache folder.")
-def fit(data: list[str], folder: Path, backbone: str | None, cache: Path | None, **options: Any) -> None:
+def fit(data: list[str], folder: Path, backbone: str | None, fast: bool, cache: Path | None, **options: Any) -> None:
     """Train on your labelled photos, measure the model, and write it to DIR with a review page.
 
     DATA is a table (CSV, TSV, xlsx, JSON), or a folder with a table or with labelled folders. Later tables, such as
@@ -167,7 +170,7 @@ def fit(data: list[str], folder: Path, backbone: str | None, cache: Path | None,
     source = source_from(data, options)
     from stages.fit import fit
 
-    click.echo(fit(source, folder, backbone, cache))
+    click.echo(fit(source, folder, backbone, cache, fast))
 
 
 @main.command()
@@ -205,6 +208,9 @@ def add(name: str, paths: list[str], **options: Any) -> None:
 @click.option("--from", "exported", type=PATH, metavar="DIR", help="An exported model, in place of --dataset.")
 @name_options("The {} to choose from, by name alone. It needs no workspace.")
 @click.option("--backbone", metavar="NAME", help="With --states and --objects: a SigLIP or a CLIP. Default: SigLIP.")
+@click.option(
+    "--fast", is_flag=True, help="With --states and --objects: several times as fast, and a little less well."
+)
 @click.option("--allowed", type=PATH, metavar="TABLE", help="Choose only among this table's states and objects.")
 @click.option("--unseen-share", type=click.FloatRange(0, 1), help="The expected share of photos of new pairs.")
 @top_k_option
@@ -225,16 +231,15 @@ def predict(exported: Path | None, allowed: Path | None, paths: list[Path], **ru
     tables = table_options_from(run)
     if bool(paths) == bool(options["sheet"]) or ((columns or tables.images) and paths):
         raise click.UsageError("Give either PATHS, or --sheet with any --image-column, --group-column and --images.")
-    names, backbone = (run.pop("states"), run.pop("objects")), run.pop("backbone")
-    ways = [any(x is not None for x in way) for way in (run.values(), [exported], [*names, backbone])]
+    names, backbone, fast = (run.pop("states"), run.pop("objects")), run.pop("backbone"), run.pop("fast")
+    ways = [any(x is not None for x in way) for way in (run.values(), [exported], [*names, backbone, fast or None])]
     if sum(ways) != 1 or (ways[0] and run["dataset"] is None) or (ways[2] and None in names):
         raise click.UsageError(
             "Give either --dataset, with --model, --mode and --seed if you like, or --from, or --states and --objects."
         )
     from pipeline.review.page import require_page_path
-    from pipeline.settings.data import Columns, name_flags
+    from pipeline.settings.data import Columns, extract_flags, extract_from_flags, name_flags
     from pipeline.tagging import from_names
-    from stages.add import command_to_correct
     from stages.predict import Tagging, open_tagger, predict, read_allowed
 
     if options["review"]:
@@ -242,13 +247,17 @@ def predict(exported: Path | None, allowed: Path | None, paths: list[Path], **ru
     pairs = None if allowed is None else read_allowed(allowed, tables.encoding)
     job = Tagging(paths, columns=Columns(**columns), allowed=pairs, tables=tables, **options)
     if ways[2]:
-        tagger = from_names(*names, encoding=tables.encoding, extract={"backbone": backbone} if backbone else {})
-        flags = name_flags(tagger.states, tagger.objects) + [f"--backbone={backbone}"] * bool(backbone)
+        tagger = from_names(
+            *names, device=job.device, encoding=tables.encoding, extract=extract_from_flags(backbone, fast)
+        )
+        flags = name_flags(tagger.states, tagger.objects) + extract_flags(backbone, fast)
         command = shlex.join(["czsl-stage", "fit", "FILE", "model", *flags])
     elif exported:
-        tagger = open_tagger(exported, run)
+        tagger = open_tagger(exported, run, job.device)
         command = tagger.command or "czsl-stage fit LABELS.csv FILE NEW-MODEL"
     else:
+        from stages.add import command_to_correct
+
         tagger = open_tagger(workspace := open_workspace(run["dataset"]), run)
         command = command_to_correct(workspace, run["dataset"])
     predict(tagger, job, command)

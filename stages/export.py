@@ -14,6 +14,7 @@ from pipeline.storage.code import code_digests
 from pipeline.storage.formats import Format
 from pipeline.tagging.embeddings import familiarity_of
 from pipeline.tagging.export import Export, Sheet, require_replaceable
+from pipeline.tagging.exporting import measured_export
 from pipeline.tagging.familiarity import Familiarity
 from pipeline.training import open_world
 from pipeline.training.building import TrainedModel
@@ -63,7 +64,7 @@ def _export_of(workspace: Workspace, wanted: RunFilter, refit: bool) -> Export:
         photos, epochs = f"{len(data.manifest.rows):,}", trained.metadata.best_round
         log.info("Training again on all %s photos, for %d epochs.", photos, epochs)
         trained = _refitted(workspace, run, trained.metadata)
-    export = Export.of(trained, data, open_evaluator(workspace, run)[0], refit)
+    export = measured_export(trained, data, open_evaluator(workspace, run)[0], refit)
     return replace(export, familiarity=_familiarity(workspace, run, trained, refit))
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from platformdirs import user_cache_path
 
@@ -26,12 +26,14 @@ from pipeline.tagging.sheet import ProductSheet
 from pipeline.tagging.stream import each_image
 from pipeline.tagging.tagger import Tagger, warn
 from pipeline.tagging.tags import DetailedTag, OnError, Tag, detailed_tags
-from stages.download import require_current_manifest
-from stages.export import make_export
-from stages.model_selection import RunFilter
-from stages.workspace.layout import Workspace
+
+if TYPE_CHECKING:
+    from stages.workspace.layout import Workspace
 
 log = logging.getLogger(__name__)
+
+# The CPU has tagged this many photos before torch would have started a GPU.
+FEW_PHOTOS = 16
 
 
 @dataclass(frozen=True)
@@ -48,11 +50,19 @@ class Tagging:
     review: Path | None
     tables: TableOptions
 
+    @property
+    def device(self) -> str:
+        return "cpu" if 0 < len(self.paths) <= FEW_PHOTOS and not any(map(Path.is_dir, self.paths)) else "auto"
 
-def open_tagger(origin: Path | Workspace, wanted: dict[str, Any]) -> Tagger:
-    """From an exported folder, or from the wanted run of a workspace."""
+
+def open_tagger(origin: "Path | Workspace", wanted: dict[str, Any], device: str = "auto") -> Tagger:
+    """From an exported folder, on that device, or from the wanted run of a workspace."""
     if isinstance(origin, Path):
-        return load(origin)
+        return load(origin, device)
+    from stages.download import require_current_manifest
+    from stages.export import make_export
+    from stages.model_selection import RunFilter
+
     require_current_manifest(origin, wanted["dataset"], refuse=False)
     return Tagger(make_export(origin, RunFilter(**wanted)), origin.root, origin.params.device)
 

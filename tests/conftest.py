@@ -50,7 +50,7 @@ def _fresh_process():
 def _own_cache_folder(tmp_path_factory, monkeypatch):
     """`fit` keeps features in the user's."""
     folder = tmp_path_factory.mktemp("cache")
-    for module in ("stages.fit", "stages.predict"):
+    for module in ("stages.fit", "stages.predict", "pipeline.tagging.names"):
         monkeypatch.setattr(f"{module}.user_cache_path", lambda _: folder)
 
 

@@ -147,7 +147,7 @@ def test_fast_is_recorded_and_predict_uses_what_the_cache_was_made_with(workspac
     monkeypatch.setattr(runtimes, "fastest_precision", lambda *_: "float32")  # another machine
     expected = czsl("predict", "--dataset", "toy", photos.parent / "images").stdout
     # Another version of ONNX Runtime would calibrate otherwise, and a later torch may lack the exporter.
-    monkeypatch.setattr(runtimes, "_traced", None)
+    monkeypatch.setattr(runtimes, "backbone_graph", None)
     picture("red", "box", 999).save(new := workspace / "new.png")
     czsl("add", "more", write_table(workspace / "more.csv", [("image", "state", "object"), (new, "red", "box")]))
     czsl("extract", "--dataset", "more")
@@ -189,11 +189,11 @@ def test_only_fast_decodes_a_large_jpeg_reduced(tmp_path, monkeypatch):
     picture("red", "box", 0).resize((640, 480)).save(content := io.BytesIO(), "JPEG")
     (path := tmp_path / "large.jpg").write_bytes(content.getvalue())
     sizes = []
-    monkeypatch.setattr(extractor, "cpu_network", lambda *_: np.asarray)
+    monkeypatch.setattr(extractor, "graph_network", lambda *_: np.asarray)
     monkeypatch.setattr(extractor, "framed", lambda image, *_: sizes.append(image.size) or PIXELS[0])
     for reduced in (False, True):
         spec = FeatureSpec("resnet18", "", "", 100, 96, reduced_decoding=reduced)
-        list(extractor.FeatureExtractor(None, spec, "cpu").encode([path]))
+        list(extractor.FeatureExtractor(None, spec, "cpu", "a graph").encode([path]))
     assert sizes == [(640, 480), (160, 120)]
 
 

@@ -10,6 +10,7 @@ from mirror import rl_czsl, write_files
 from ruamel.yaml import YAML
 from toys import PATTERNS, czsl, error_of, make_photos, run_stages, set_params, write_stamps, write_table
 
+from pipeline.tagging.export import FILES
 from stages.workspace.params import read_params
 
 
@@ -55,7 +56,7 @@ def test_under_a_released_dvc_yaml_the_users_files_are_moved_out_of_reports_befo
     (released / "reports/notes.md").write_text("mine")
     write_stamps()
     moved = {str(path.relative_to("set-aside")) for path in Path("set-aside").rglob("*") if path.is_file()}
-    assert moved == {"reports/notes.md", "reports/model/model.json", "reports/model/model.safetensors"}
+    assert moved == {"reports/notes.md", *(f"reports/model/{name}" for name in FILES)}
     (released / "reports/notes.md").write_text("again")
     write_stamps()
     assert [Path(f"set-aside{x}/reports/notes.md").read_text() for x in ("", "-2")] == ["mine", "again"]

@@ -18,6 +18,7 @@ from pipeline.labels.vectors import LabelVectors
 from pipeline.models.registry import EPISODIC_MODELS, MODELS
 from pipeline.settings.data import FOR_PHOTOS, RESNET18, SIGLIP, ExtractSettings, for_photos
 from pipeline.sources.names import read_names
+from pipeline.tagging.head_network import HeadNetwork
 from pipeline.training.checkpoint import read_metadata
 
 PAIRS = list(itertools.product(COLOURS, PATTERNS))
@@ -115,7 +116,7 @@ def test_facet_drops_the_text_when_the_names_mislead(train, photos):
 
 
 def head_of(tagger):
-    return tagger._heads["state"]._model
+    return HeadNetwork(tagger._export.metadata, tagger._export.head, Path()).model
 
 
 def test_pair_prompts_score_each_pair_by_its_own_prompt(train, tower, photos):

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from pipeline.devices import to_device
 from pipeline.errors import some_of
 from pipeline.features.spec import ARRAYS, LAST_STAGE, POOLINGS, STAGES
 
+N = TypeVar("N", bound=nn.Module)
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -27,8 +29,8 @@ class Normalise(nn.Module):
 
     def __init__(self, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> None:
         super().__init__()
-        self.register_buffer("mean", 255 * torch.tensor(mean).view(3, 1, 1), persistent=False)
-        self.register_buffer("std", 255 * torch.tensor(std).view(3, 1, 1), persistent=False)
+        self.register_buffer("mean", 255 * torch.tensor(mean, device="cpu").view(3, 1, 1), persistent=False)
+        self.register_buffer("std", 255 * torch.tensor(std, device="cpu").view(3, 1, 1), persistent=False)
 
     def forward(self, pixels: Tensor) -> Tensor:
         # ONNX Runtime would broadcast three values at a time, which is ten times slower.
@@ -89,7 +91,19 @@ def load_part(network: nn.Module, weights: Path, prefixes: dict[str, str]) -> No
         wanted = [name for name in network.state_dict() if not name.endswith("num_batches_tracked")]
         if missing := [name for name in wanted if name not in stored]:
             raise ValueError(f"it lacks {some_of(missing, 3)}")
-        network.load_state_dict({name: file.get_tensor(stored[name]) for name in wanted}, strict=False)
+        tensors = {name: file.get_tensor(stored[name]).float() for name in wanted}
+        network.load_state_dict(tensors, strict=False, assign=any(x.is_meta for x in network.parameters()))
+
+
+def pretrained_tower(build: Callable[[], N], weights: Path) -> N:
+    """A tower of transformers', without the seconds that drawing its random weights takes."""
+    with torch.device("meta"):
+        tower = build()
+    load_part(tower, weights, {"": ""})
+    for module in tower.modules():
+        if (places := getattr(module, "position_ids", None)) is not None:  # the one buffer that files leave out
+            module.position_ids = torch.arange(places.shape[1])[None]
+    return tower
 
 
 class Encoder(nn.Module, ABC):

@@ -85,14 +85,33 @@ def feature_spec(settings: ExtractSettings, base: Path, device: str) -> FeatureS
 
         precision = fastest_precision(backbone.startswith(family.int8), choose_device(device))
         spec = replace(spec, precision=precision, reduced_decoding=True)
+        spec = _with_token_merging(spec) if family.text else spec
     if not family.widths:
         with _building(backbone, None):
             if describe := getattr(importlib.import_module(family.module), "describe", None):
                 spec = replace(spec, config=describe(backbone, config))
-        widths = array_widths(build_encoder(spec), spec.crop)
+        widths = _tower_widths(spec) if family.text else array_widths(build_encoder(spec), spec.crop)
         spec = replace(spec, arrays=list(widths), widths=list(widths.values()))
     weights = find_weights(settings.weights_name, base)
     return replace(spec, weights_sha256=weights.sha256, revision=weights.revision)
+
+
+def _with_token_merging(spec: FeatureSpec) -> FeatureSpec:
+    """A tower reads pictures at one size, so `fast` cannot shrink them."""
+    from pipeline.encoders.token_merging import kept_tokens
+
+    vision = (config := json.loads(spec.config)).get("vision_config", {})
+    side = spec.crop // vision.get("patch_size", 32 if spec.backbone == "clip" else 16)
+    counts = kept_tokens(side**2, vision.get("num_hidden_layers", 12))
+    return replace(spec, config=json.dumps(config | {"kept_tokens": counts}))
+
+
+def _tower_widths(spec: FeatureSpec) -> dict[str, int]:
+    """It is built without weights, which takes no time."""
+    import torch
+
+    with torch.device("meta"):
+        return dict(build_encoder(spec).widths)  # type: ignore[arg-type]
 
 
 def _trained_side(backbone: str, vision: dict[str, int]) -> int:

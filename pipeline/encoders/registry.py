@@ -39,7 +39,7 @@ _TOWERS = (
     *("num_hidden_layers", "num_attention_heads", "hidden_act", "layer_norm_eps", "image_size", "patch_size"),
     *("num_patches", "vocab_size", "max_position_embeddings", "eos_token_id"),
 )
-_CLIP = Family("pipeline.encoders.image_tower", _TOWERS, text="pipeline.encoders.text_tower")
+_CLIP = Family("pipeline.encoders.image_tower", _TOWERS, int8=("clip", "siglip"), text="pipeline.encoders.text_tower")
 FAMILIES = {
     "resnet18": Family("pipeline.encoders.resnet18", widths=RESNET18_WIDTHS, int8=("resnet",)),
     "conv4": Family("pipeline.encoders.conv4", widths=FeatureSpec.conv4(84).widths),

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 from transformers import CLIPTextConfig, CLIPTextModel, SiglipTextConfig, SiglipTextModel
 
-from pipeline.encoders.base import load_part
+from pipeline.encoders.base import pretrained_tower
 from pipeline.encoders.registry import family_of
 
 
@@ -65,6 +65,5 @@ class TextTower(nn.Module):
 def build_text(backbone: str, config: str, weights: Path, file: Callable[[str], Path]) -> TextTower:
     """`file` finds one of the repository's files by name."""
     tokens = json.loads(file("tokenizer_config.json").read_text(encoding="utf-8"))
-    tower = TextTower(backbone, json.loads(config), Tokenizer.from_file(str(file("tokenizer.json"))), tokens)
-    load_part(tower, weights, {"": ""})
-    return tower.requires_grad_(False)
+    parts = backbone, json.loads(config), Tokenizer.from_file(str(file("tokenizer.json"))), tokens
+    return pretrained_tower(lambda: TextTower(*parts), weights).requires_grad_(False)

@@ -52,6 +52,8 @@ def find_weights(name: str, base: Path, revision: str = "") -> Weights:
         raise CzslError(
             f"The weights file {path} does not exist. Put it there, or correct extract.backbone or extract.weights."
         )
+    if name != TORCHVISION and (blob := path.resolve()).parent.name == "blobs" and len(blob.name) == 64:
+        return Weights(name, path, blob.name, revision)  # the hub's cache names a large file by its SHA-256
     weights = Weights(name, path, _digest(path, (status := path.stat()).st_ino, status.st_ctime_ns), revision)
     if name != TORCHVISION:
         return weights

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pipeline.errors import DivergedError
 from pipeline.evaluation.blend import Blend, PrimitiveScores, revised_probability
 from pipeline.evaluation.calibration import SoftmaxMass
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD, WORLDS, PairSpace
@@ -73,6 +74,12 @@ class TopPairScores:
 
 
 SplitScores = ProductScores | TopPairScores
+
+
+def finite(scores: np.ndarray) -> np.ndarray:
+    if not np.isfinite(scores).all():
+        raise DivergedError("The model gives scores that are not finite. Lower its learning rate, and train it again.")
+    return scores
 
 
 def write_scores(path: Path, splits: dict[str, SplitScores], about: dict[str, Any]) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from pipeline.datasets.manifest import Manifest, Pictures
 from pipeline.errors import CzslError
 from pipeline.features.spec import LAST_STAGE, FeatureSpec
+from pipeline.graphs.graph import Graph
 from pipeline.storage.atomic import atomic_file
 from pipeline.storage.formats import VERSION_KEY, Format
 from pipeline.storage.hdf5_file import Hdf5File
@@ -30,7 +31,7 @@ def write_cache(
     spec: FeatureSpec,
     blocks: Iterable[np.ndarray],
     stamp: Any = None,
-    graph: bytes | None = None,
+    graph: Graph | None = None,
 ) -> None:
     """`blocks` are the encoder's outputs, (some rows, all arrays), in the manifest's order.
 
@@ -46,7 +47,7 @@ def write_cache(
             for name, width in zip(spec.arrays, widths, strict=True)
         ]
         if graph:
-            file.create_dataset("graph", data=np.frombuffer(graph, np.uint8), fletcher32=True)
+            file.create_dataset("graph", data=np.frombuffer(graph.content, np.uint8), fletcher32=True)
         start = 0
         for block in blocks:
             rows = slice(start, start := start + len(block))
@@ -80,9 +81,9 @@ class FeatureCache:
             for start in range(0, self.rows, BLOCK_ROWS):
                 yield np.concatenate([file[name][start : start + BLOCK_ROWS] for name in arrays], axis=1)
 
-    def graph(self) -> bytes | None:
+    def graph(self) -> Graph | None:
         with CACHE.reading(self.path, RuntimeError), h5py.File(self.path, "r", locking=False) as file:
-            return file["graph"][:].tobytes() if "graph" in file else None
+            return Graph(file["graph"][:].tobytes()) if "graph" in file else None
 
     def digest(self, arrays: Sequence[str]) -> str:
         """Of the spec and the named arrays, and not of where the pictures lie."""

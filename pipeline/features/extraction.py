@@ -1,11 +1,12 @@
 """Fill a feature cache, encoding only the pictures that the store lacks."""
 
+import functools
 import logging
 import time
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,37 +15,42 @@ from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.encoders.loading import pretrained_encoder
 from pipeline.encoders.registry import family_of
 from pipeline.errors import CzslError
-from pipeline.features.cache import BLOCK_ROWS, write_cache
+from pipeline.features.extractor import FeatureExtractor
+from pipeline.features.kept import kept_graph, stored_graph
+from pipeline.features.network import runs_as_graph
 from pipeline.features.spec import INT8, FeatureSpec
 from pipeline.features.store import FeatureStore, store_name
 from pipeline.parallel import batched
 from pipeline.progress import progress_bar
 from pipeline.storage.code import code_digests
 
-if TYPE_CHECKING:
-    from pipeline.features.extractor import FeatureExtractor
-
 log = logging.getLogger(__name__)
 
 # A killed run loses one unsaved shard at most.
 SHARD_ROWS = 1024
 SHARD_SECONDS = 10.0
+# The rows that go from the store to the cache at once.
+BLOCK_ROWS = 2048
+
+
+def store_folder(cache: Path, spec: FeatureSpec) -> Path:
+    """The part of a cache folder that serves this spec and this code."""
+    return cache / "features" / store_name(spec, code_digests([__name__, family_of(spec.backbone).module]))
 
 
 def open_store(cache: Path, spec: FeatureSpec) -> FeatureStore:
-    """The part of a cache folder that serves this spec and this code."""
-    return FeatureStore(
-        cache / "features" / store_name(spec, code_digests([__name__, family_of(spec.backbone).module]))
-    )
+    return FeatureStore(store_folder(cache, spec))
 
 
 def extract_features(
     manifest: Pictures, spec: FeatureSpec, store: FeatureStore, path: Path, base: Path, device: str, stamp: Any = None
 ) -> None:
     """Write the cache to `path`. A relative path to the weights starts at `base`."""
+    from pipeline.features.cache import write_cache  # h5py, which tagging does without
+
     fill_store(manifest, spec, store, base, device)
     blocks = map(store.get, batched((row.sha256 for row in manifest.rows), BLOCK_ROWS))
-    write_cache(path, manifest, spec, blocks, stamp, store.graph())
+    write_cache(path, manifest, spec, blocks, stamp, stored_graph(store.folder) if spec.precision == INT8 else None)
 
 
 def fill_store(
@@ -55,7 +61,7 @@ def fill_store(
     device: str,
     group: ProcessGroup = SINGLE_PROCESS,
 ) -> None:
-    """Encode this process's share of the pictures that the store lacks. torch is imported only if there are any."""
+    """Encode this process's share of the pictures that the store lacks. torch is imported only if a graph won't do."""
 
     def missing() -> Iterator[Path]:
         rows = store.lacking(manifest.rows)
@@ -64,13 +70,11 @@ def fill_store(
     count = sum(1 for _ in missing())
     log.info("%s of %s images to extract.", f"{count:,}", f"{manifest.count:,}")
     if count:
-        from pipeline.features.extractor import FeatureExtractor
-        from pipeline.features.runtimes import int8_graph
-
-        encoder = pretrained_encoder(spec, base)
-        if spec.precision == INT8 and store.graph() is None:
-            store.keep_graph(int8_graph(encoder, spec.crop))
-        _encode_into(store, FeatureExtractor(encoder, spec, device, store.graph()), missing(), count)
+        encoder = functools.cache(lambda: pretrained_encoder(spec, base))
+        graph = kept_graph(store.folder, spec, encoder) if runs_as_graph(spec, device) else None
+        extractor = FeatureExtractor(None if graph else encoder(), spec, device, graph)
+        encoder.cache_clear()
+        _encode_into(store, extractor, missing(), count)
         if changed := "".join(f"\n  {path}" for path in missing()):
             raise CzslError(
                 "These images changed or went missing since the manifest was made. Run `dvc repro` again: "
@@ -78,7 +82,7 @@ def fill_store(
             )
 
 
-def _encode_into(store: FeatureStore, extractor: "FeatureExtractor", paths: Iterable[Path], count: int) -> None:
+def _encode_into(store: FeatureStore, extractor: FeatureExtractor, paths: Iterable[Path], count: int) -> None:
     hashes: list[str] = []
     features: list[np.ndarray] = []
     saved_at = time.monotonic()

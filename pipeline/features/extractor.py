@@ -4,15 +4,19 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import nn
 
 from pipeline.datasets.images import IS_CUT, BadImageError, InMemory, decode, framed, least_side_for, read_bytes
-from pipeline.devices import choose_device
-from pipeline.features.runtimes import cpu_network, torch_network
+from pipeline.features.network import Network, graph_network
 from pipeline.features.spec import INT8, FeatureSpec
+from pipeline.graphs.graph import Graph
+from pipeline.hardware import is_cpu
 from pipeline.parallel import batched, ordered_map, usable_cores
+
+if TYPE_CHECKING:
+    from torch import nn
 
 # On a CPU, a batch whose activations stay in the processor's cache beats a large one.
 CPU_BATCH_PIXELS = 4 * 224 * 224
@@ -37,19 +41,35 @@ class Encoded:
 class FeatureExtractor:
     """On a CPU each core decodes and encodes its own small batches, so that neither waits for the other.
 
-    On an accelerator the cores decode ahead while it encodes. `graph` is a stored int8 graph of the backbone.
+    On an accelerator the cores decode ahead while it encodes. `graph` is the backbone's. Given that alone, it runs on
+    the CPU and imports no torch. A graph that also scores pairs takes at most `most_images` at once.
     """
 
-    def __init__(self, backbone: nn.Module, spec: FeatureSpec, device_name: str, graph: bytes | None = None) -> None:
-        device = choose_device(str(device_name))
-        self._frame, crop = spec.frame, spec.crop
-        self._least_side = least_side_for(spec)
-        self._on_cpu = device.type == "cpu" or spec.precision == INT8
-        self._batch_size = max(1, CPU_BATCH_PIXELS // crop**2) if self._on_cpu else ACCELERATOR_BATCH
-        if self._on_cpu:
-            self._network = cpu_network(backbone, crop, spec.precision, graph)
+    def __init__(
+        self,
+        backbone: "nn.Module | None",
+        spec: FeatureSpec,
+        device_name: str,
+        graph: Graph | None = None,
+        most_images: int | None = None,
+    ) -> None:
+        self._frame, self._least_side = spec.frame, least_side_for(spec)
+        self._on_cpu = backbone is None or is_cpu(str(device_name)) or spec.precision == INT8
+        size = max(1, CPU_BATCH_PIXELS // spec.crop**2)
+        self._batch_size = min(size, most_images or size) if self._on_cpu else ACCELERATOR_BATCH
+        if backbone is None and graph:
+            self._network = graph_network(graph)
         else:
-            self._network = torch_network(backbone, device, spec.precision)
+            assert backbone is not None
+            self._network = self._from_torch(backbone, spec, str(device_name), graph)
+
+    def _from_torch(self, backbone: "nn.Module", spec: FeatureSpec, device: str, graph: Graph | None) -> Network:
+        from pipeline.devices import choose_device
+        from pipeline.features.runtimes import cpu_network, torch_network
+
+        if self._on_cpu:
+            return cpu_network(backbone, spec.crop, spec.precision, graph)
+        return torch_network(backbone, choose_device(device), spec.precision)
 
     def encode(self, images: Iterable[Path | InMemory]) -> Iterator[Encoded]:
         """Batches, in the order of `images`."""

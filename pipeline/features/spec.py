@@ -17,7 +17,7 @@ STAGES = ("stem", "stage1", "stage2", "stage3", LAST_STAGE)
 POOLINGS = ("", "focus/", "spread/")
 ARRAYS = tuple(pooling + stage for pooling in POOLINGS for stage in STAGES)
 RESNET18_WIDTHS = (64, 64, 128, 256, 512)
-FLOAT32, BFLOAT16, INT8 = "float32", "bfloat16", "int8"
+FLOAT32, FLOAT16, BFLOAT16, INT8 = "float32", "float16", "bfloat16", "int8"
 # The framing of RL-CZSL's authors: a squash to `resize`, and then the centre of that.
 SQUASH_AND_CROP = "squash and crop"
 

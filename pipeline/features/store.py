@@ -17,8 +17,6 @@ from pipeline.storage.formats import Format
 log = logging.getLogger(__name__)
 
 SHARD = Format("shard of features", 1, "Its pictures will be extracted again.")
-GRAPH = Format("int8 graph", 1, "Delete its folder, and those features will be extracted again.")
-GRAPH_FILE = "graph.safetensors"
 # A picture's place is one integer: its shard's number times this, plus its row.
 SHARD_SPAN = 1 << 20
 
@@ -30,7 +28,7 @@ def store_name(spec: FeatureSpec, code: dict[str, str]) -> str:
 
 class FeatureStore:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._shards, self._place = folder, list[Path](), DiskIndex()
+        self.folder, self._shards, self._place = folder, list[Path](), DiskIndex()
         for shard in sorted(folder.glob("[0-9a-f]" * 24 + ".safetensors")):
             try:
                 self._index(shard, read_arrays(shard, SHARD)[1]["hashes"])  # reading checks its checksum
@@ -47,7 +45,7 @@ class FeatureStore:
         return (row for row in rows if row.sha256 not in self and met.add([(row.sha256, 0)]))
 
     def add(self, hashes: Sequence[str], features: np.ndarray) -> None:
-        shard = self._folder / f"{value_digest(list(hashes))[:24]}.safetensors"
+        shard = self.folder / f"{value_digest(list(hashes))[:24]}.safetensors"
         write_arrays(shard, SHARD, {"features": features}, {"hashes": list(hashes)})
         self._index(shard, hashes)
 
@@ -56,14 +54,6 @@ class FeatureStore:
         shards, rows = np.divmod(np.array(list(map(self._place.get, hashes)), int), SHARD_SPAN)
         parts = [read_rows(self._shards[x], SHARD, "features", rows[shards == x].tolist()) for x in np.unique(shards)]
         return np.concatenate(parts)[np.argsort(np.argsort(shards, kind="stable"))]
-
-    def graph(self) -> bytes | None:
-        """The int8 graph that all its features come from, if they do."""
-        path = self._folder / GRAPH_FILE
-        return read_arrays(path, GRAPH)[0]["graph"].tobytes() if path.exists() else None
-
-    def keep_graph(self, graph: bytes) -> None:
-        write_arrays(self._folder / GRAPH_FILE, GRAPH, {"graph": np.frombuffer(graph, np.uint8)}, {})
 
     def _index(self, shard: Path, hashes: Sequence[str]) -> None:
         first = len(self._shards) * SHARD_SPAN

@@ -273,7 +273,7 @@ class Facet(StackedModel):
         if self._has_text:
             state_text, object_text = evidence[:, -len(self.text) :].split(self._shape, dim=1)
             logits = by_name_alone(logits, state_text, self.is_seen.any(1))
-            logits = by_name_alone(logits.mT, object_text, self.is_seen.any(0)).mT
+            logits = by_name_alone(logits.transpose(1, 2), object_text, self.is_seen.any(0)).transpose(1, 2)
         return logits.flatten(1)
 
     def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *rest: Any) -> None:

@@ -29,6 +29,7 @@ class Entry:
     `stages` names the cached arrays that the model reads. `defaults` are options and training keys that hold unless
     params.yaml sets them for this model. A model that is not `searched` tunes itself, and `search` leaves it out.
     If `text_tower` is `OPTIONAL` or `NEEDED`, the model's label vectors come from the backbone's, where it has one.
+    An export holds a `traced` model as an ONNX graph, and then tags without torch.
     """
 
     title: str
@@ -40,6 +41,7 @@ class Entry:
     searched: bool = True
     plugin: str | None = None
     text_tower: str = field(default="", kw_only=True)
+    traced: bool = field(default=False, kw_only=True)
 
     def arrays(self, spec: FeatureSpec) -> tuple[str, ...]:
         """`stages`. A vision-language backbone gives each stage's mean alone, and Facet and MetaFacet make do."""
@@ -87,11 +89,15 @@ def _baseline(title: str, constructor: str, kind: type[Settings], maml: bool = T
     return EpisodicEntry(title, constructor, kind, label_vectors=True, defaults=defaults, baseline=True, maml=maml)
 
 
+def _with_text(title: str, constructor: str, kind: type[Settings], text_tower: str, **more: Any) -> Entry:
+    return Entry(title, constructor, kind, searched=False, text_tower=text_tower, traced=True, **more)
+
+
 def _soft_prompts(title: str, constructor: str) -> Entry:
     """Each step runs the text tower, so there are few steps, and large ones."""
     steps = {"epochs": 20, "validate_every": 5, "batch_size": 192, "weight_decay": 0.0, "cosine_decay": True}
     defaults = steps | {"learning_rate": 0.05}
-    return Entry(title, constructor, options.PromptOptions, defaults=defaults, searched=False, text_tower=NEEDED)
+    return _with_text(title, constructor, options.PromptOptions, NEEDED, defaults=defaults)
 
 
 _FACET = {"epochs": 10, "learning_rate": 2e-3, "cosine_decay": True}
@@ -105,16 +111,14 @@ MODELS: dict[str, Entry] = {
     "compcos-cw": Entry("CompCos-CW*", "compcos:ClosedWorldCompCos", options.EmbeddingOptions, label_vectors=True),
     "compcos": Entry("CompCos*", "compcos:CompCos", options.CompCosOptions, label_vectors=True),
     "cge": Entry("CGE*", "cge:Cge", options.CgeOptions, label_vectors=True),
-    "visprod": Entry("VisProd", "visprod:VisProd", defaults={"learning_rate": 1e-3}),
-    "visprod-pp": Entry("VisProd++", "visprod_pp:VisProdPlusPlus", options.BranchOptions),
-    "kg-sp": Entry("KG-SP*", "kg_sp:KgSp", options.BranchOptions, label_vectors=True),
-    "sad-sp": Entry("SAD-SP", "sad_sp:SadSp", options.SadSpOptions),
-    "zero-shot": Entry("Zero-shot", "zero_shot:ZeroShot", options.ZeroShotOptions, searched=False, text_tower=NEEDED),
+    "visprod": Entry("VisProd", "visprod:VisProd", defaults={"learning_rate": 1e-3}, traced=True),
+    "visprod-pp": Entry("VisProd++", "visprod_pp:VisProdPlusPlus", options.BranchOptions, traced=True),
+    "kg-sp": Entry("KG-SP*", "kg_sp:KgSp", options.BranchOptions, label_vectors=True, traced=True),
+    "sad-sp": Entry("SAD-SP", "sad_sp:SadSp", options.SadSpOptions, traced=True),
+    "zero-shot": _with_text("Zero-shot", "zero_shot:ZeroShot", options.ZeroShotOptions, NEEDED),
     "coop": _soft_prompts("CoOp", "soft_prompts:Coop"),
     "csp": _soft_prompts("CSP", "soft_prompts:Csp"),
-    "facet": Entry(
-        "Facet", "facet:Facet", options.FacetOptions, ARRAYS, defaults=_FACET, searched=False, text_tower=OPTIONAL
-    ),
+    "facet": _with_text("Facet", "facet:Facet", options.FacetOptions, OPTIONAL, stages=ARRAYS, defaults=_FACET),
 }
 EPISODIC_MODELS: dict[str, EpisodicEntry] = {
     "visprod": EpisodicEntry("VisProd", "visprod:FewShotVisProd", baseline=True),

@@ -93,6 +93,14 @@ def name_flags(states: list[str], objects: list[str]) -> list[str]:
     return [f"--{kind}={listed(names)}" for kind, names in (("states", states), ("objects", objects)) if names]
 
 
+def extract_from_flags(backbone: str | None, fast: bool) -> dict[str, Any]:
+    return {"fast": fast} | ({"backbone": backbone} if backbone else {})
+
+
+def extract_flags(backbone: str | None, fast: bool) -> list[str]:
+    return [f"--backbone={backbone}"] * bool(backbone) + ["--fast"] * fast
+
+
 class SplitSettings(Settings):
     """How splits are drawn for a dataset that brings none."""
 

@@ -14,7 +14,7 @@ from pipeline.progress import progress_bar
 from pipeline.review.held_out import HeldOutTags
 from pipeline.tagging.familiarity import new_pair_share
 from pipeline.tagging.fold_scores import Fold, Weights, held_out_tags, pooled
-from pipeline.tagging.head import bias_for
+from pipeline.tagging.tags import bias_for
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
 from pipeline.training.folds import draws_of, fold_count, product_folds

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import solve_triangular
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.evaluation.space import PairSpace
@@ -88,6 +87,8 @@ def _unit(embeddings: np.ndarray) -> np.ndarray:
 
 def _whitening(covariance: np.ndarray, overall: np.ndarray) -> np.ndarray:
     """With one photo to a class nothing varies within one, so the ridge has a floor from the `overall` covariance."""
+    from scipy.linalg import solve_triangular  # tagging does without it
+
     identity = np.eye(len(covariance), dtype=np.float32)
     ridge = RIDGE * max(covariance.diagonal().mean(), 0.01 * overall.diagonal().mean(), 1e-9)
     return solve_triangular(np.linalg.cholesky(covariance + np.float32(ridge) * identity), identity, lower=True).T

@@ -1,31 +1,26 @@
 """Facet from all the labelled photos, measured by cross-validation: `czsl-stage fit`, and `czsl.train` by default."""
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from pipeline.errors import CzslError, counted
+from pipeline.errors import counted
 from pipeline.features.cache import open_cache
 from pipeline.features.shots import SHOT_COLOUR, repeated_shots
 from pipeline.review.accuracy import Review
 from pipeline.sources.copies import kept_together, swallows_pairs
 from pipeline.sources.listing import Listing
-from pipeline.storage.arrays import Arrays
 from pipeline.tagging.cross_validation import RESTOCKING, ColumnResult, cross_validate
 from pipeline.tagging.embeddings import familiarity_of
 from pipeline.tagging.export import Export, Sheet
+from pipeline.tagging.exporting import unmeasured_export, with_frozen_backbone
 from pipeline.training.dataset import Dataset
 from pipeline.training.open_world import refit
-from pipeline.training.state import as_arrays
 
 
-def fit_facet(
-    listing: Listing, datasets: Sequence[Dataset], seed: int, earlier: Path | None = None
-) -> tuple[Export, Review]:
-    """`datasets` are the listing's photos under each state column, all in train. `earlier` may hold an export."""
+def fit_facet(listing: Listing, datasets: Sequence[Dataset], seed: int) -> tuple[Export, Review]:
+    """`datasets` are the listing's photos under each state column, all in train."""
     together, notes = _kept_together(listing, datasets[0])
     is_test = np.array([row.split == "test" for row in listing.rows])
     result = cross_validate(datasets, together, seed, is_test)
@@ -50,8 +45,7 @@ def fit_facet(
     review = Review(manifests, listing.columns, together, result.measured, result.tags, method, notes, checked, unit)
     review.notes[:0] = _restocking_advice(review, replace(review, measured=result.restocking))
     first, *others = map(_exported, datasets, result.columns)
-    first = replace(first, backbone=_backbone(datasets[0], earlier), familiarity=familiarity_of(datasets[0], together))
-    first = replace(first, graph=datasets[0].graph(first.metadata.recipe))
+    first = replace(with_frozen_backbone(first, datasets[0]), familiarity=familiarity_of(datasets[0], together))
     export = first.joined_by(others, Sheet(listing.columns, listing.image_column, listing.group_column))
     return replace(export, summary="\n".join(review.summary())), review
 
@@ -85,17 +79,7 @@ def _kept_together(listing: Listing, data: Dataset) -> tuple[list[str], list[str
 
 def _exported(data: Dataset, result: ColumnResult) -> Export:
     """Without its backbone."""
-    export = Export.unmeasured(
-        refit(data, replace(result.metadata, best_round=result.metadata.schedule["epochs"])), None
-    )
+    export = unmeasured_export(refit(data, replace(result.metadata, best_round=result.metadata.schedule["epochs"])))
     if result.evaluation is not None:
         export = replace(export, curve=result.evaluation.exact_curve(), metrics={"test": result.evaluation.metrics()})
     return replace(export, refitted=True, outcomes=result.outcomes, unseen_share=result.unseen_share)
-
-
-def _backbone(data: Dataset, earlier: Path | None) -> Arrays:
-    """Taking it from an earlier export of the same spec spares the seconds of building it."""
-    with contextlib.suppress(CzslError):
-        if earlier and (export := Export.read(earlier)).metadata.recipe == data.spec and not export.metadata.end_to_end:
-            return export.backbone
-    return as_arrays(data.encoder(data.spec).state_dict())

@@ -15,9 +15,8 @@ from pipeline.evaluation.space import PairSpace
 from pipeline.evaluation.top_pairs import NO_PAIR, Best, TopPairs, joined_top_pairs, row_blocks
 from pipeline.progress import progress_bar
 from pipeline.review.held_out import NO_LABEL, HeldOutTags, first_rows, label_table
-from pipeline.tagging.head import bias_for
 from pipeline.tagging.joint import best_tags, factors
-from pipeline.tagging.tags import logit_probabilities
+from pipeline.tagging.tags import bias_for, logit_probabilities
 from pipeline.training.best_pairs import Candidates, absorb_blanks, on_host
 from pipeline.training.inference import finite_array
 from pipeline.training.stacking import HeldOut

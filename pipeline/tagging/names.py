@@ -1,26 +1,30 @@
 """A tagger from the names of the states and objects alone."""
 
+import contextlib
+import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from platformdirs import user_cache_path
 
 from pipeline.encoders.cost import announce
-from pipeline.encoders.loading import feature_spec, has_text_tower, pretrained_encoder
+from pipeline.encoders.loading import has_text_tower, pretrained_encoder
 from pipeline.errors import CzslError
+from pipeline.features.extraction import store_folder
+from pipeline.features.kept import kept_graph, kept_spec
 from pipeline.labels.prompts import count_prompts
 from pipeline.labels.vectors import LabelVectors, embed_labels, from_own_tower
-from pipeline.models.base import LabelEmbeddings
 from pipeline.settings.base import Settings, parse
 from pipeline.settings.data import MULTILINGUAL_TOWER, SIGLIP, EmbedSettings, ExtractSettings, TableOptions, for_photos
 from pipeline.settings.params import Params
 from pipeline.sources.listing import check_pairs
 from pipeline.sources.names import Names, read_names
+from pipeline.storage.code import code_digests
+from pipeline.storage.digests import value_digest
 from pipeline.tagging.export import Export
 from pipeline.tagging.tagger import Tagger
 from pipeline.training.checkpoint import CheckpointMetadata
-from pipeline.training.open_world import TrainedOpenWorld, build_model
 
 
 class NameParams(Settings):
@@ -31,7 +35,7 @@ class NameParams(Settings):
 def tagger_from_names(
     states: Names, objects: Names, device: str, cache: Any, encoding: str | None, given: dict[str, Any]
 ) -> Tagger:
-    """See `czsl.from_names`."""
+    """See `czsl.from_names`. Once all that it needs is in the cache, it imports no torch."""
     origin, base = "czsl.from_names' arguments", Path.cwd()
     params = parse(NameParams, for_photos(given), origin)
     parse(TableOptions, {"encoding": encoding}, origin)
@@ -41,17 +45,38 @@ def tagger_from_names(
     if not has_text_tower(params.extract.backbone, base):
         raise CzslError(f"{params.extract.backbone} has no text tower to read names. Use a CLIP, or {SIGLIP}.")
     announce(params.extract, base, "names", prompts=count_prompts(*names, params.embed))
-    kept = (Path(cache).expanduser() if cache else user_cache_path("czsl")) / "prompts"
+    kept = Path(cache).expanduser().absolute() if cache else user_cache_path("czsl")
+    spec = kept_spec(params.extract, base, kept, device)
+    vectors = embed_labels(*names, from_own_tower(params.embed), base, params.extract, kept / "prompts", device)
+    _require_distinct(vectors)
+    metadata = CheckpointMetadata(
+        "zero-shot", 0, {}, {}, spec, "", None, *names, labels=vectors.described(params.embed)
+    )
+    export = _kept_model(metadata, vectors, kept / "names")
+    if graph := kept_graph(store_folder(kept, spec), spec, lambda: pretrained_encoder(spec, base)):
+        return Tagger(replace(export, graph=graph), base, device)
+    weights = {name: x.numpy() for name, x in pretrained_encoder(spec, base).state_dict().items()}
+    return Tagger(replace(export, backbone=weights), base, device)
+
+
+def _kept_model(metadata: CheckpointMetadata, vectors: LabelVectors, cache: Path) -> Export:
+    """Without its backbone."""
+    code = code_digests(["pipeline.tagging.exporting", "pipeline.models.zero_shot"])
+    folder = cache / value_digest(metadata.as_plain(), code)[:24]
+    with contextlib.suppress(CzslError):
+        return Export.read(folder)
+    import torch
+
+    from pipeline.models.base import LabelEmbeddings
+    from pipeline.tagging.exporting import unmeasured_export
+    from pipeline.training.open_world import TrainedOpenWorld, build_model
+
+    labels = LabelEmbeddings(torch.tensor(vectors.state_vectors), torch.tensor(vectors.object_vectors))
     with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
-        spec = feature_spec(params.extract, base, device)
-        vectors = embed_labels(*names, from_own_tower(params.embed), base, params.extract, kept, device)
-        _require_distinct(vectors)
-        metadata = CheckpointMetadata(
-            "zero-shot", 0, {}, {}, spec, "", None, *names, labels=vectors.described(params.embed)
-        )
-        labels = LabelEmbeddings(torch.tensor(vectors.state_vectors), torch.tensor(vectors.object_vectors))
-        trained = TrainedOpenWorld(metadata, build_model(metadata, labels=labels))
-        return Tagger(Export.unmeasured(trained, pretrained_encoder(spec, base)), base, device)
+        export = unmeasured_export(TrainedOpenWorld(metadata, build_model(metadata, labels=labels)))
+    shutil.rmtree(folder, ignore_errors=True)
+    export.write(folder)
+    return export
 
 
 def _require_distinct(vectors: LabelVectors) -> None:

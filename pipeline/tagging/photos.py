@@ -1,33 +1,24 @@
 """Labelled photos and their features in one process: what `download` and `extract` do, without a workspace."""
 
-import contextlib
 import functools
 import os
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pipeline.datasets.manifest import Manifest
-from pipeline.encoders.loading import feature_spec, find_architecture
-from pipeline.encoders.registry import family_of
-from pipeline.encoders.weights import find_weights, is_at_hand
 from pipeline.errors import CzslError
 from pipeline.features.extraction import extract_features, open_store
-from pipeline.features.spec import FeatureSpec
+from pipeline.features.kept import kept_spec
 from pipeline.labels.vectors import embed_labels
-from pipeline.settings.data import Columns, ExtractSettings, TableOptions
+from pipeline.settings.data import Columns, TableOptions
 from pipeline.settings.params import DatasetParams
 from pipeline.sources.assemble import check_images
 from pipeline.sources.layouts import read_layout
 from pipeline.sources.listing import Listing
 from pipeline.sources.names import add_names, check_names
-from pipeline.storage.code import code_digests
 from pipeline.storage.digests import value_digest
-from pipeline.storage.formats import Format
 from pipeline.training.dataset import Dataset
-
-SPEC = Format("feature spec", 1, "It is found again.")
 
 
 def read_photos(
@@ -67,7 +58,7 @@ def with_features(
 
     What may save work another time is `kept`.
     """
-    spec, path = _spec(params.extract, base, kept, device), folder / "features.h5"
+    spec, path = kept_spec(params.extract, base, kept, device), folder / "features.h5"
     extract_features(manifests[0], spec, open_store(kept, spec), path, base, device)
 
     def dataset(manifest: Manifest) -> Dataset:
@@ -75,16 +66,3 @@ def with_features(
         return Dataset(manifest, path, params, functools.cache(lambda: embed_labels(*labels)), base, kept, device)
 
     return list(map(dataset, manifests))
-
-
-def _spec(settings: ExtractSettings, base: Path, kept: Path, device: str) -> FeatureSpec:
-    """It is kept, since finding a transformer's takes seconds. That of `fast` depends on the machine."""
-    if settings.fast or not is_at_hand(settings.weights_name, base):
-        return feature_spec(settings, base, device)
-    architecture, weights = find_architecture(settings.backbone, base), find_weights(settings.weights_name, base)
-    code = code_digests([feature_spec.__module__, family_of(architecture[0]).module])
-    path = kept / "specs" / f"{value_digest(settings.model_dump(), architecture, weights.sha256, code)[:24]}.json"
-    with contextlib.suppress(CzslError, TypeError):
-        return FeatureSpec(**SPEC.read_json(path))
-    SPEC.write_json(path, asdict(spec := feature_spec(settings, base, device)))
-    return spec

@@ -6,22 +6,21 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from pipeline.datasets.images import InMemory
 from pipeline.datasets.manifest import BLANK
-from pipeline.encoders.loading import build_encoder
 from pipeline.errors import CzslError, suggestion
 from pipeline.features.extraction import open_store
 from pipeline.features.extractor import FeatureExtractor
+from pipeline.features.kept import stored_graph
+from pipeline.features.network import runs_as_graph
 from pipeline.features.spec import INT8, LAST_STAGE
 from pipeline.features.store import FeatureStore
 from pipeline.sources.listing import tidy
 from pipeline.tagging.export import Export
 from pipeline.tagging.head import Head
-from pipeline.tagging.stream import each_image, feature_batches
+from pipeline.tagging.stream import SCORES_AT_ONCE, each_image, feature_batches
 from pipeline.tagging.tags import Column, Images, OnError, Scored, Tag, detailed_tags
-from pipeline.training.building import with_weights
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +34,24 @@ def warn(path: Path, cause: str) -> None:
     log.warning("%s is not tagged: %s.", path, cause)
 
 
+def _extractor(export: Export, origin: Path, device: str) -> FeatureExtractor:
+    """It imports torch only for a GPU, for bfloat16, and for an export without a graph."""
+    spec, graph = export.metadata.recipe, export.graph
+    most_images = max(1, SCORES_AT_ONCE // sum(part.space.size for part in (export, *export.others)))
+    if graph and runs_as_graph(spec, device):
+        return FeatureExtractor(None, spec, device, graph, most_images)
+    import torch
+
+    from pipeline.encoders.loading import build_encoder
+    from pipeline.graphs.tracing import load_weights
+    from pipeline.training.building import with_weights
+
+    with torch.random.fork_rng(devices=[]):  # building draws from the generator, which is the caller's
+        encoder = build_encoder(spec)
+    backbone = load_weights(encoder, graph) if graph else with_weights(encoder, export.backbone, origin)
+    return FeatureExtractor(backbone, spec, device, graph, most_images)
+
+
 class Tagger:
     """A trained model, ready to tag. `states` and `objects` are its labels, and `state_columns` has each column's.
 
@@ -43,16 +60,14 @@ class Tagger:
     """
 
     def __init__(self, export: Export, origin: Path, device: str = "auto") -> None:
-        spec, self._export = export.metadata.recipe, export
+        self._export = export
         self._store: FeatureStore | None = None
         self.metrics, self.summary = export.metrics, export.summary
         self.sheet, self.command = export.sheet, export.command
-        with torch.random.fork_rng(devices=[]):  # building seeds the generator, which is the caller's
-            heads = [Head(part, origin) for part in (export, *export.others)]
-            backbone = with_weights(build_encoder(spec), export.backbone, origin)
+        heads = [Head(part, origin) for part in (export, *export.others)]
         self._heads, self._extractor = (
             dict(zip(self.sheet.labels, heads, strict=False)),
-            FeatureExtractor(backbone, spec, device, export.graph),
+            _extractor(export, origin, device),
         )
         self.state_columns = {name: [x for x in head.states if x != BLANK] for name, head in self._heads.items()}
         self.states, self.objects = (
@@ -74,7 +89,8 @@ class Tagger:
         """
         if not self._export.metadata.end_to_end:
             store = open_store(cache, spec := self._export.metadata.recipe)
-            self._store = store if spec.precision != INT8 or (store.graph() or b"") == self._export.graph else None
+            ours, theirs = self._export.graph, stored_graph(store.folder) if spec.precision == INT8 else None
+            self._store = store if spec.precision != INT8 or (ours and theirs and ours.starts_with(theirs)) else None
 
     def predict(
         self,

@@ -1,5 +1,6 @@
 """Tags, and the ranking that makes them."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from pipeline.tagging.joint import best_tags, label_probabilities
 OnError = Callable[[Path, str], None]
 OneImage = str | Path | bytes | Image.Image
 Images = OneImage | Iterable[OneImage]
+# A share of 0 or 1 would rule pairs out, whatever the photo shows.
+LEAST_SHARE = 0.01
 
 
 class Tag(NamedTuple):
@@ -87,6 +90,12 @@ def ranked_tags(
     """`detailed_tags` for one state column, without the details. `probabilities` is (images, pairs)."""
     scored = Scored(images, [probabilities], np.zeros(len(images), bool))
     return (Tag(*tag[:6]) for tags in detailed_tags(scored, [Column("state", *names, space)], top_k) for tag in tags)
+
+
+def bias_for(unseen_share: float) -> float:
+    """For logits that weigh seen and unseen pairs alike."""
+    share = min(max(unseen_share, LEAST_SHARE), 1 - LEAST_SHARE)
+    return math.log(share / (1 - share))
 
 
 def product_probabilities(scores: np.ndarray, space: PairSpace, bias: float) -> np.ndarray:

@@ -29,6 +29,7 @@ from pipeline.sources.names import Names, read_names
 from pipeline.tagging.cross_validation import MODEL
 from pipeline.tagging.embeddings import familiarity_of
 from pipeline.tagging.export import Export, Sheet
+from pipeline.tagging.exporting import measured_export
 from pipeline.tagging.fitting import fit_facet
 from pipeline.tagging.photos import read_photos, with_features
 from pipeline.tagging.tagger import Tagger
@@ -63,7 +64,7 @@ def train_tagger(request: Request) -> Tagger:
         raise type(error)(message.replace(ORIGIN, "czsl.train's arguments")) from error
 
 
-def train_export(request: Request, caller: str, earlier: Path | None = None) -> tuple[Export, Review | None]:
+def train_export(request: Request, caller: str) -> tuple[Export, Review | None]:
     """There is a review if Facet was cross-validated. Training seeds torch's generator, so the caller's is put back."""
     columns, options, params = _checked_settings(request)
     kinds = zip(request.names, ("state", "object"), strict=True)
@@ -80,7 +81,7 @@ def train_export(request: Request, caller: str, earlier: Path | None = None) -> 
         announce(params.extract, base, caller, len(listing.rows), prompts)
         datasets = with_features(manifests, params, base, folder, kept, request.device)
         if cross_validates:
-            return fit_facet(listing, datasets, request.seed, earlier)
+            return fit_facet(listing, datasets, request.seed)
         together = kept_together(listing.rows, listing.copies)
         first, *others = (_exported(data, request, refit, together) for data in datasets)
         return first.joined_by(others, Sheet(listing.columns, listing.image_column, listing.group_column)), None
@@ -129,5 +130,5 @@ def _exported(data: Dataset, request: Request, refit: bool, together: Sequence[s
     if refit:
         trained = open_world.refit(data, trained.metadata, start and open_world.refit(data, start.metadata))
     return replace(
-        Export.of(trained, data, evaluator, refit), familiarity=familiarity_of(data, together, trained, refit)
+        measured_export(trained, data, evaluator, refit), familiarity=familiarity_of(data, together, trained, refit)
     )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import softplus
 
 from pipeline.devices import to_device
 from pipeline.evaluation.calibration import SoftmaxMass
@@ -18,11 +19,11 @@ def absorb_blanks(logits: Tensor, space: PairSpace) -> Tensor:
 
     So a seen pair with a blank state shares its mass among its object's real states, and the reverse.
     """
-    grid, is_seen = logits.unflatten(1, (space.states, -1)), space.is_seen.reshape(space.states, -1)
+    grid, is_seen = logits.reshape(-1, space.states, space.objects), space.is_seen.reshape(space.states, -1)
     for axis, blank in ((axis, blank) for axis, blank in enumerate(space.blanks, 1) if blank is not None):
-        before, own, after = grid.tensor_split([blank, blank + 1], axis)
+        before, own, after = grid.split([blank, 1, is_seen.shape[axis - 1] - blank - 1], axis)
         lead = own - torch.cat([before, after], axis).logsumexp(axis, keepdim=True)
-        grid = grid + to_device(is_seen.take([blank], axis - 1), grid.device) * lead.logaddexp(torch.zeros_like(lead))
+        grid = grid + to_device(is_seen.take([blank], axis - 1), grid.device) * softplus(lead)
     return grid.flatten(1)
 
 

@@ -17,6 +17,7 @@ from pipeline.encoders.loading import pretrained_encoder, pretrained_text_tower
 from pipeline.encoders.weights import find_weights
 from pipeline.features.cache import open_cache
 from pipeline.features.spec import INT8, FeatureSpec, short_name
+from pipeline.graphs.graph import Graph
 from pipeline.labels.prompts import filled, in_words
 from pipeline.labels.vectors import LabelVectors, embed_labels, from_own_tower
 from pipeline.models.base import LabelEmbeddings, Prompting
@@ -68,7 +69,7 @@ class Dataset:
             return DiskSource(cache.blocks(arrays), self.scratch, device)
         return CachedSource(cache.read(arrays), device)
 
-    def graph(self, spec: FeatureSpec) -> bytes | None:
+    def graph(self, spec: FeatureSpec) -> Graph | None:
         """The int8 graph that gave the cached features, if they are that spec's and are at hand."""
         if spec.precision != INT8 or not self.features.exists():
             return None

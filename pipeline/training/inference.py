@@ -5,9 +5,8 @@ import torch
 from torch import Tensor
 
 from pipeline.datasets.manifest import Manifest
-from pipeline.errors import DivergedError
 from pipeline.evaluation.blend import PrimitiveScores
-from pipeline.evaluation.scores import ProductScores, SplitScores, TopPairScores
+from pipeline.evaluation.scores import ProductScores, SplitScores, TopPairScores, finite
 from pipeline.evaluation.space import OPEN_WORLD, WORLDS, PairSpace
 from pipeline.models.base import Model, PairModel, ProductModel
 from pipeline.progress import progress_bar
@@ -51,6 +50,4 @@ def joined_scores(*batches: PrimitiveScores[Tensor]) -> PrimitiveScores[np.ndarr
 
 
 def finite_array(scores: Tensor) -> np.ndarray:
-    if not np.isfinite(array := scores.float().cpu().numpy()).all():
-        raise DivergedError("The model gives scores that are not finite. Lower its learning rate, and train it again.")
-    return array
+    return finite(scores.float().cpu().numpy())

@@ -1,0 +1,62 @@
+"""What is kept beside the features, so that the next command needs no torch: a backbone's spec and its graph."""
+
+import contextlib
+import platform
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pipeline.encoders.loading import feature_spec, find_architecture
+from pipeline.encoders.registry import family_of
+from pipeline.encoders.weights import find_weights, is_at_hand
+from pipeline.errors import CzslError
+from pipeline.features.spec import INT8, FeatureSpec
+from pipeline.graphs.graph import GRAPH, Graph
+from pipeline.hardware import may_have_gpu
+from pipeline.settings.data import ExtractSettings
+from pipeline.storage.code import code_digests
+from pipeline.storage.digests import value_digest
+from pipeline.storage.formats import Format
+
+SPEC = Format("feature spec", 1, "It is found again.")
+GRAPH_FILE, CHECKSUM_FILE = "graph.onnx", "graph.json"
+
+
+def kept_spec(settings: ExtractSettings, base: Path, cache: Path, device: str) -> FeatureSpec:
+    """`feature_spec`, which takes seconds for a transformer. That of `fast` depends on the machine."""
+    if not is_at_hand(settings.weights_name, base):
+        return feature_spec(settings, base, device)
+    architecture, weights = find_architecture(settings.backbone, base), find_weights(settings.weights_name, base)
+    code = code_digests([feature_spec.__module__, family_of(architecture[0]).module])
+    machine = [platform.node(), device, may_have_gpu()] * settings.fast
+    key = value_digest(settings.model_dump(), architecture, weights.sha256, code, machine)
+    with contextlib.suppress(CzslError, TypeError):
+        return FeatureSpec(**SPEC.read_json(cache / "specs" / f"{key[:24]}.json"))
+    SPEC.write_json(cache / "specs" / f"{key[:24]}.json", asdict(spec := feature_spec(settings, base, device)))
+    return spec
+
+
+def stored_graph(folder: Path) -> Graph | None:
+    if not (folder / CHECKSUM_FILE).exists():
+        return None
+    return Graph.read(folder / GRAPH_FILE, GRAPH.read_json(folder / CHECKSUM_FILE).get("crc32", 0))
+
+
+def kept_graph(folder: Path, spec: FeatureSpec, encoder: Callable[[], Any]) -> Graph | None:
+    """The graph in a feature store's folder, which is made if it is not there. None if the backbone can have none.
+
+    A damaged one is made again, unless it is int8: each version of ONNX Runtime calibrates a little differently, and
+    the stored features came from this one.
+    """
+    with contextlib.suppress(*() if spec.precision == INT8 else [CzslError]):
+        if graph := stored_graph(folder):
+            return graph
+    from pipeline.features.runtimes import usable_graph
+
+    if (graph := usable_graph(encoder(), spec.crop, spec.precision)) is None:
+        return None
+    with contextlib.suppress(PermissionError):  # a workspace that is read-only
+        GRAPH.write_json(folder / CHECKSUM_FILE, {"crc32": graph.write(folder / GRAPH_FILE)})
+        return Graph.read(folder / GRAPH_FILE, graph.checksum)
+    return graph
