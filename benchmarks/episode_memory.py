@@ -8,7 +8,6 @@ import click
 import numpy as np
 import torch
 from measuring import peak_megabytes
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pipeline.datasets.manifest import Manifest, Row
 from pipeline.episodes.sampler import EpisodeSampler
@@ -43,8 +42,8 @@ def main(episodes: int, shots: int) -> None:
         if (count := next(done)) % (episodes // 5) == 0:
             peaks[count] = peak_megabytes()
 
-    register_optimizer_step_post_hook(note_memory)
     model, start = MetaCgl(EpisodicProblem(512, 384), MetaCglOptions()), time.perf_counter()
+    next(model.parameters()).register_post_accumulate_grad_hook(note_memory)
     meta_train(model, made_up_data(), shots, EpisodicConfig(episodes=episodes), seed=0)
     for count, peak in peaks.items():
         click.echo(f"peak memory after {count:,} episodes: {peak:.0f} MB")

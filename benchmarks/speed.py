@@ -35,8 +35,8 @@ def duration(seconds: float) -> str:
 @click.option("--dataset", type=EXISTING, help="A CSV with image, state and object, for `commands` and `gamma_change`.")
 @click.option("--workspace", type=click.Path(path_type=Path), help="Where to keep the workspace of `gamma_change`.")
 def main(jobs: list[str], **options: Path | None) -> None:
-    for job, name in ((job, name) for job in jobs for name in JOBS[job][:1] if not options[name]):
-        raise click.UsageError(f"{job} needs --{name}.")
+    if wanting := [f"{job} needs --{name}." for job in jobs for name in JOBS[job][:1] if not options[name]]:
+        raise click.UsageError(wanting[0])
     with tempfile.TemporaryDirectory() as folder:
         given = {"workspace": Path(folder, "workspace")} | {name: x.absolute() for name, x in options.items() if x}
         product, wrong, writer = alone(matrix_product), [], csv.writer(sys.stdout, lineterminator="\n")

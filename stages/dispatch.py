@@ -30,6 +30,8 @@ def run_model_stage(workspace: Workspace, stage: str, wanted: RunFilter, task: s
         function_at("download:require_current_manifest")(workspace, wanted.dataset)
     for run in runs:
         function_at(STAGES[stage_name(stage, run.task)].function)(workspace, run)
+        if stage == "train" and under_dvc():
+            function_at("ahead:work_ahead")(workspace, run)
 
 
 def _selected(workspace: Workspace, stage: str, wanted: RunFilter, task: str | None) -> list[Run]:

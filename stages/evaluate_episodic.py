@@ -1,6 +1,6 @@
 """infer, evaluate and ablate, for the few-shot task."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from stages.train_episodic import ablations_of, why_skipped
 from stages.workspace.freshness import begin
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import made_once, publish, skip
-from stages.workspace.stamps import Stamp
+from stages.workspace.stamps import Stamp, stamp_of
 
 EPISODE_OUTCOMES = Format("file of episode outcomes", 1, "Run `czsl-stage infer`, or `dvc repro`, to make it again.")
 
@@ -40,12 +40,20 @@ def evaluate_episodic(workspace: Workspace, run: Run) -> None:
 def ablate_episodic(workspace: Workspace, run: Run) -> None:
     """Retrain MetaCGL without each of its parts."""
     stamp = begin(workspace, "ablate-episodic", run)
+    _write_results(workspace, run, "ablate", stamp, _ablated_outcomes(workspace, run, stamp))
 
-    def outcomes(variant: Variant) -> Path:
+
+def work_ahead(workspace: Workspace, run: Run) -> None:
+    if not why_skipped(workspace, run):
+        stamp = stamp_of(workspace, "infer-episodic", run)
+        for variant in workspace.variants(run):
+            _outcomes(workspace, run, stamp, workspace.weights_file(run, variant.file_stem))
+
+
+def _ablated_outcomes(workspace: Workspace, run: Run, stamp: Stamp) -> Iterator[Path]:
+    for variant in ablations_of(workspace, run):
         changes = best_settings(trials_of(workspace, run, Variant("full", variant.shots)))
-        return _outcomes(workspace, run, stamp, checkpoint_of(workspace, run, changes, variant))
-
-    _write_results(workspace, run, "ablate", stamp, map(outcomes, ablations_of(workspace, run)))
+        yield _outcomes(workspace, run, stamp, checkpoint_of(workspace, run, changes, variant))
 
 
 def _outcomes(workspace: Workspace, run: Run, stamp: Stamp, checkpoint: Path) -> Path:

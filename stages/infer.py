@@ -7,20 +7,24 @@ from pipeline.storage.digests import file_digest
 from stages.workspace.freshness import begin
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import made_once, publish, skip
+from stages.workspace.stamps import stamp_of
 
 
 def infer(workspace: Workspace, run: Run) -> None:
-    stamp, checkpoint = begin(workspace, "infer", run), workspace.weights_file(run)
+    stamp = begin(workspace, "infer", run)
     if reason := workspace.manifest(run.dataset).why_no_open_world:
         skip(workspace.scores(run), run, reason, stamp)
-        return
+    else:
+        publish(scores_of(workspace, run), SCORES, workspace.scores_file(run), stamp)
 
+
+def scores_of(workspace: Workspace, run: Run) -> Path:
     def make(result: Path) -> None:
         from pipeline.training.open_world import TrainedOpenWorld
         from stages.inputs import open_dataset
 
-        trained = TrainedOpenWorld.load(checkpoint)
+        trained = TrainedOpenWorld.load(checkpoint := workspace.weights_file(run))
         about = {"card": trained.metadata.as_plain(), "checkpoint": file_digest(checkpoint)}
         write_scores(result, trained.score(open_dataset(workspace, run.dataset)), about)
 
-    publish(made_once(workspace, SCORES, stamp, make), SCORES, workspace.scores_file(run), stamp)
+    return made_once(workspace, SCORES, stamp_of(workspace, "infer", run), make)

@@ -48,6 +48,11 @@ def review_of(workspace: Workspace, dataset: str, audit: Audit) -> Review:
     return Review([manifest], columns, together, measured, tags, method, notes, frozenset(audit.checked), "photo")
 
 
+def work_ahead(workspace: Workspace, run: Run) -> None:
+    if run.dataset in workspace.params.sources:
+        _cross_validated(workspace, run.dataset)
+
+
 def _test_tags(workspace: Workspace, run: Run) -> HeldOutTags:
     evaluator, blend = open_evaluator(workspace, run)[0], Blend.of(*gamma_of(workspace, run))
     test, bias = evaluator.evaluation("test", blend), evaluator.evaluation("val", blend).exact_curve().best_bias()

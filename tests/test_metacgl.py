@@ -1,17 +1,18 @@
 import copy
 import gc
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.optim.optimizer import register_optimizer_step_pre_hook
 from toys import additive_features, held_out_episodes, meta_loss
 
 from pipeline.episodes.metrics import summarise
 from pipeline.errors import CzslError
+from pipeline.models.adam import Adam
 from pipeline.models.base import LabelEmbeddings
 from pipeline.models.few_shot import EpisodicProblem, Labelled, Maml, Task
 from pipeline.models.graph import Nodes, propagate
@@ -213,11 +214,15 @@ def test_uneven_shots_weigh_every_pair_alike():
     assert weights.tolist() == pytest.approx([2 / 3, 2 / 3, 2 / 3, 2])
 
 
+def before_each_step(note):
+    return mock.patch.object(Adam, "step", lambda optimiser, step=Adam.step: note(optimiser) or step(optimiser))
+
+
 @pytest.mark.parametrize("cosine_decay", [False, True])
 def test_how_often_it_validates_changes_no_update(monkeypatch, cosine_decay):
     monkeypatch.setattr("pipeline.training.state.TrainingState.restore_best", lambda _: None)
     models, rates = [build(), build()], []
-    with register_optimizer_step_pre_hook(lambda optimiser, *_: rates.append(optimiser.param_groups[0]["lr"])):
+    with before_each_step(lambda optimiser, *_: rates.append(optimiser.param_groups[0]["lr"])):
         for model, every in zip(models, (2, 6), strict=True):
             config = EpisodicConfig(episodes=6, validate_every=every, learning_rate=0.01, cosine_decay=cosine_decay)
             meta_train(model, toy_data(), 2, config, 0)
@@ -232,7 +237,7 @@ def test_gradients_are_clipped_to_the_param_and_not_at_all_without_it():
     def note(optimiser, *_):
         norms.append(torch.cat([x.grad.flatten() for x in optimiser.param_groups[0]["params"]]).norm().item())
 
-    with register_optimizer_step_pre_hook(note):
+    with before_each_step(note):
         for limit in (0.01, None):
             meta_train(build(), toy_data(), 2, EpisodicConfig(episodes=1, max_gradient_norm=limit), 0)
     assert norms[0] == pytest.approx(0.01, rel=1e-3)

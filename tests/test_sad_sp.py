@@ -94,7 +94,7 @@ def test_each_step_changes_its_own_parameters_and_no_others(model, batch):
         before.update(copy.deepcopy(model.state_dict()))
 
     for optimiser in optimisers:
-        optimiser.register_step_post_hook(record)
+        optimiser.step = lambda step=optimiser.step: record(step())
     train_batch(model, optimisers, batch)
     assert parts(changed[0]) == {"denoiser", "discriminator"}
     assert parts(changed[1]) == {"extractor", "classifier", "attention", "generator", "disentangled"}

@@ -1,27 +1,48 @@
 """ResNet18: He et al., "Deep Residual Learning for Image Recognition" (2016)."""
 
+from itertools import pairwise
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
-from torchvision.models import resnet18
+from torch import Tensor, nn
 
 from pipeline.encoders.base import Normalise, StagedEncoder
 from pipeline.encoders.weights import is_safetensors
 from pipeline.errors import CzslError, some_of
-from pipeline.features.spec import FeatureSpec
+from pipeline.features.spec import RESNET18_WIDTHS, FeatureSpec
+
+
+def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False)
+
+
+class BasicBlock(nn.Module):
+    """y = F(x) + x (eq. 1). One that widens also halves the map, and projects its shortcut (eq. 2)."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        self.conv1, self.bn1 = _convolution(inputs, outputs, 3, stride), nn.BatchNorm2d(outputs)
+        self.conv2, self.bn2 = _convolution(outputs, outputs, 3), nn.BatchNorm2d(outputs)
+        projection = [_convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs)] if stride > 1 else []
+        self.downsample = nn.Sequential(*projection)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return (self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_())) + self.downsample(maps)).relu_()
 
 
 class ResNet18(StagedEncoder):
-    """Its parameters have torchvision's and timm's names."""
+    """Its parameters have torchvision's and timm's names. Importing either takes as long again as importing torch."""
 
     def __init__(self) -> None:
         super().__init__()
-        net = resnet18()
-        self.normalise = Normalise()
-        self.conv1, self.bn1, self.maxpool = net.conv1, net.bn1, net.maxpool
-        self.layer1, self.layer2, self.layer3, self.layer4 = net.layer1, net.layer2, net.layer3, net.layer4
+        self.normalise, self.maxpool = Normalise(), nn.MaxPool2d(3, 2, 1)
+        self.conv1, self.bn1 = _convolution(3, RESNET18_WIDTHS[0], 7, 2), nn.BatchNorm2d(RESNET18_WIDTHS[0])
+        self.layer1, self.layer2, self.layer3, self.layer4 = (
+            nn.Sequential(BasicBlock(inputs, outputs), BasicBlock(outputs, outputs))
+            for inputs, outputs in pairwise(RESNET18_WIDTHS)
+        )
 
     def stages(self, pixels: Tensor) -> tuple[list[Tensor], None]:
         maps = [self.maxpool(self.bn1(self.conv1(self.normalise(pixels))).relu())]

@@ -12,6 +12,7 @@ from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy, layer_norm
 
+from pipeline.models.adam import Adam
 from pipeline.models.base import LabelEmbeddings, Passes
 from pipeline.settings.episodic import EpisodicConfig
 
@@ -130,7 +131,7 @@ class FineTuning(GradientModel):
 
     def descend(self, loss: Callable[[Parameters], Tensor], start: Parameters) -> Parameters:
         fitted = {name: x.detach().clone().requires_grad_() for name, x in start.items()}
-        optimiser = torch.optim.Adam(fitted.values(), self.problem.config.fit_learning_rate, fused=True)
+        optimiser = Adam(fitted.values(), self.problem.config.fit_learning_rate)
         for _ in range(self.problem.config.fit_steps):
             optimiser.zero_grad()
             loss(fitted).backward(inputs=list(fitted.values()))

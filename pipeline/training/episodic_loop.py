@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim import Adam, Optimizer
 
 from pipeline.devices import seed_draws, to_device, without_tf32
 from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.episodes.metrics import Estimate, episode_outcome, summarise
 from pipeline.episodes.sampler import Episode, EpisodeSampler
+from pipeline.models.adam import Adam
 from pipeline.models.base import LabelEmbeddings
 from pipeline.models.end_to_end import AdaptedBackbone, EndToEndFewShot
 from pipeline.models.few_shot import FewShotModel, Labelled, Task
@@ -106,15 +106,16 @@ def meta_train(
     return state
 
 
-def make_optimiser(model: FewShotModel, config: EpisodicConfig) -> Optimizer:
-    groups = [{"params": list(model.parameters())}]
-    if isinstance(model, EndToEndFewShot | AdaptedBackbone):
-        groups = [{"params": list(model.head.parameters())}, model.backbone.parameter_group()]
-    return Adam(groups, config.learning_rate, weight_decay=config.weight_decay, fused=True)
+def make_optimiser(model: FewShotModel, config: EpisodicConfig) -> Adam:
+    if not isinstance(model, EndToEndFewShot | AdaptedBackbone):
+        return Adam(model.parameters(), config.learning_rate, config.weight_decay)
+    optimiser = Adam(model.head.parameters(), config.learning_rate, config.weight_decay)
+    optimiser.param_groups.append(model.backbone.parameter_group())
+    return optimiser
 
 
 def train_episode(
-    model: FewShotModel, optimiser: Optimizer, task: Task, config: EpisodicConfig, group: ProcessGroup = SINGLE_PROCESS
+    model: FewShotModel, optimiser: Adam, task: Task, config: EpisodicConfig, group: ProcessGroup = SINGLE_PROCESS
 ) -> Tensor:
     loss = model.loss(model.adapt(task.support, task.labels), task) / group.size
     loss.backward()

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.optim import Adam, Optimizer
 
 from pipeline.datasets.manifest import Manifest
 from pipeline.devices import seed_draws
@@ -15,6 +14,7 @@ from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.evaluation.blend import PAPER_BLEND
 from pipeline.evaluation.protocol import Evaluation
 from pipeline.evaluation.space import PairSpace
+from pipeline.models.adam import Adam
 from pipeline.models.base import Batch, Losses, Model
 from pipeline.models.end_to_end import EndToEnd
 from pipeline.parallel import batched
@@ -75,17 +75,17 @@ def fit(
     return state
 
 
-def make_optimisers(model: Model, config: TrainingConfig) -> list[Optimizer]:
+def make_optimisers(model: Model, config: TrainingConfig) -> list[Adam]:
     rates = [(step.parameters, step.learning_rate or config.learning_rate) for step in model.steps()]
-    optimisers: list[Optimizer] = [Adam(*rate, weight_decay=config.weight_decay, fused=True) for rate in rates]
+    optimisers = [Adam(*rate, config.weight_decay) for rate in rates]
     if optimisers and isinstance(model, EndToEnd):
-        optimisers[-1].add_param_group(model.backbone.parameter_group())
+        optimisers[-1].param_groups.append(model.backbone.parameter_group())
     return optimisers
 
 
 def train_batch(
     model: Model,
-    optimisers: Sequence[Optimizer],
+    optimisers: Sequence[Adam],
     batch: Batch,
     group: ProcessGroup = SINGLE_PROCESS,
     share: float = 1.0,
@@ -114,7 +114,7 @@ def validate(model: Model, source: Source, manifest: Manifest) -> Evaluation:
 
 def train_epoch(
     model: Model,
-    optimisers: Sequence[Optimizer],
+    optimisers: Sequence[Adam],
     source: Source,
     manifest: Manifest,
     config: TrainingConfig,

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from pipeline.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.errors import CzslError, DivergedError
+from pipeline.models.adam import Adam
 from pipeline.storage.arrays import Arrays, read_arrays, under, write_arrays
 from pipeline.storage.formats import Format
 
@@ -35,7 +35,7 @@ class TrainingState:
     def __init__(
         self,
         network: nn.Module,
-        optimisers: Sequence[Optimizer],
+        optimisers: Sequence[Adam],
         path: Path | None,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
@@ -68,8 +68,8 @@ class TrainingState:
     def _save(self, path: Path) -> None:
         arrays = as_arrays(self._network.state_dict(), "now/") | as_arrays(self._best_weights, "best/")
         for number, optimiser in enumerate(self._optimisers):
-            for parameter, state in optimiser.state_dict()["state"].items():
-                arrays |= as_arrays(state, f"optimiser{number}/{parameter}/")
+            for place, parameter in enumerate(parameters_of(optimiser)):
+                arrays |= as_arrays(optimiser.state.get(parameter, {}), f"optimiser{number}/{place}/")
         write_arrays(path, RESUME, arrays, {"history": self.history, "scores": self.scores})
 
     def _resume(self, path: Path) -> None:
@@ -82,14 +82,9 @@ class TrainingState:
         self._network.load_state_dict(as_tensors(arrays, "now/"))
         self._best_weights = as_tensors(arrays, "best/")
         for number, optimiser in enumerate(self._optimisers):
-            parameters, state = parameters_of(optimiser), dict[int, dict[str, Tensor]]()
             for key, tensor in as_tensors(arrays, f"optimiser{number}/").items():
-                parameter, name = key.split("/")
-                # Fused Adam walks a parameter and its moments in memory order, so their layouts must agree.
-                weight = parameters[int(parameter)]
-                laid_out = torch.empty_like(weight).copy_(tensor) if tensor.ndim == weight.ndim > 1 else tensor
-                state.setdefault(int(parameter), {})[name] = laid_out
-            optimiser.load_state_dict({"state": state, "param_groups": optimiser.state_dict()["param_groups"]})
+                place, name = key.split("/")
+                optimiser.state_of(parameters_of(optimiser)[int(place)])[name].copy_(tensor)
         log.info("Resuming after round %d.", len(self.history))
 
 
@@ -101,11 +96,11 @@ def as_tensors(arrays: Arrays, prefix: str = "") -> dict[str, Tensor]:
     return {name: torch.tensor(array) for name, array in under(arrays, prefix).items()}
 
 
-def parameters_of(optimiser: Optimizer) -> list[Tensor]:
+def parameters_of(optimiser: Adam) -> list[Tensor]:
     return [parameter for group in optimiser.param_groups for parameter in group["params"]]
 
 
-def set_decayed_rates(optimisers: Sequence[Optimizer], done: float) -> None:
+def set_decayed_rates(optimisers: Sequence[Adam], done: float) -> None:
     """Cosine decay, at that share of the run."""
     for group in (group for optimiser in optimisers for group in optimiser.param_groups):
         group["lr"] = group.setdefault("initial_lr", group["lr"]) * (1 + math.cos(math.pi * done)) / 2

@@ -1,0 +1,27 @@
+"""Work of later stages, done by a process that has just trained, so that they need not each import torch.
+
+It goes into the scratch folder alone, where those stages find it.
+"""
+
+import contextlib
+import sys
+
+from pipeline.errors import CzslError
+from pipeline.settings.params import CACHED
+from stages.table import EPISODIC, OPEN_WORLD, function_at
+from stages.workspace.layout import Run, Workspace
+
+# With more images the work itself is what takes the time.
+MOST_IMAGES = 5000
+LATER_WORK = {
+    OPEN_WORLD: ("infer:scores_of", "analyse:findings_of", "review:work_ahead"),
+    EPISODIC: ("evaluate_episodic:work_ahead",),
+}
+
+
+def work_ahead(workspace: Workspace, run: Run) -> None:
+    has_trained = "pipeline.training.open_world" in sys.modules
+    if has_trained and run.mode == CACHED and len(workspace.manifest(run.dataset).rows) <= MOST_IMAGES:
+        with contextlib.suppress(CzslError):  # the stage whose work it is will report it
+            for work in LATER_WORK[run.task]:
+                function_at(work)(workspace, run)
