@@ -15,9 +15,9 @@ from pipeline.training.dataset import Dataset
 
 
 @contextlib.contextmanager
-def opened(path: Path, backbone: str, cache: Path) -> Iterator[Dataset]:
+def opened(path: Path, backbone: str, cache: Path, fast: bool = False) -> Iterator[Dataset]:
     """Anything that `czsl-stage add` reads, with default params on that backbone. `cache` keeps the features."""
-    params, kept = DatasetParams(extract=ExtractSettings(backbone=backbone)), cache.absolute()
+    params, kept = DatasetParams(extract=ExtractSettings(backbone=backbone, fast=fast)), cache.absolute()
     with tempfile.TemporaryDirectory() as folder:
         listing = read_photos([path], Columns(), False, ([], []), Path(folder), kept)
         manifest, _ = assemble(listing, Placement(Path(folder), Path(folder)), None, params.download.splits)

@@ -16,15 +16,16 @@ from pipeline.settings.data import SIGLIP, ExtractSettings
 
 PLAIN_BATCH, PLAIN_IMAGES = 32, 96
 # Our time holds the seconds of making the graph, and the plain one none for loading, so ours is given more images.
-IMAGES = {False: 384, True: 1536}
+IMAGES = {False: 384, True: 1024}
 
 
 def plain_way(paths: list[Path]) -> Timed:
-    """Serial Pillow and the model's own image processor, float32 on all cores."""
+    """Serial Pillow and the model's own image processor, in its Pillow form, and float32 on all cores."""
     import torch
     from transformers import AutoImageProcessor, SiglipVisionModel
 
-    processor, network = AutoImageProcessor.from_pretrained(SIGLIP), SiglipVisionModel.from_pretrained(SIGLIP)
+    processor = AutoImageProcessor.from_pretrained(SIGLIP, backend="pil")
+    network = SiglipVisionModel.from_pretrained(SIGLIP)
 
     @torch.inference_mode()
     def work() -> np.ndarray:

@@ -127,8 +127,17 @@ def test_tmn_is_its_modules_gated_by_the_pair_one_image_and_pair_at_a_time():
             network.image(IMAGES[image]).relu().view(4, -1),
         )
         second = [(network.weights[j] @ (gates[j] @ first) + network.biases[j]).relu() for j in range(4)]
-        expected = 10 * sum(gates[4, j] * network.score[j] @ second[j] for j in range(4))
-        assert scores[image, pair].item() == pytest.approx(expected.item(), abs=1e-4)
+        expected = 100 * sum(gates[4, j] * network.score[j] @ second[j] for j in range(4))
+        assert scores[image, pair].item() == pytest.approx(expected.item(), abs=1e-3)
+
+
+def test_tmns_gates_start_as_the_sum_of_a_states_and_an_objects():
+    model = build("tmn")[0]
+    logits = model.network.gates(model.labels, torch.arange(36)).log().view(6, 6, -1, 4)
+    logits = logits - logits.mean(3, keepdim=True)
+    logits = logits - logits.mean((0, 1))
+    own = logits - logits.mean(0, keepdim=True) - logits.mean(1, keepdim=True)
+    assert own.norm() < 0.05 * logits.norm()
 
 
 def test_symnet_barely_moves_an_image_to_add_its_own_state_or_to_remove_another():

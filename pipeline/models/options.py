@@ -35,8 +35,8 @@ class TmnOptions(NetworkOptions):
     width: Count = 128
     modules: Count = 16
     module_width: Count = 8
-    negatives: Whole = 64
-    scale: Positive = 10.0
+    negatives: Whole = 256
+    scale: Positive = 100.0
 
 
 class SymNetOptions(NetworkOptions):

@@ -123,7 +123,7 @@ MODELS: dict[str, Entry] = {
 EPISODIC_MODELS: dict[str, EpisodicEntry] = {
     "visprod": EpisodicEntry("VisProd", "visprod:FewShotVisProd", baseline=True),
     "le": _baseline("LE", "label_embed:FewShotLabelEmbed", options.TripletOptions, scale=10.0),
-    "tmn": _baseline("TMN", "tmn:FewShotTmn", options.TmnOptions, maml=False, negatives=0),
+    "tmn": _baseline("TMN", "tmn:FewShotTmn", options.TmnOptions, maml=False, negatives=0, scale=10.0),
     "symnet": _baseline("SymNet", "symnet:FewShotSymNet", options.SymNetOptions, width=64),
     "compcos": _baseline("CompCos", "compcos:FewShotCompCos", options.EmbeddingOptions, scale=10.0),
     "cge": _baseline("CGE", "cge:FewShotCge", options.CgeOptions, graph_width=128),

@@ -26,8 +26,9 @@ ACTIVATIONS_AT_ONCE = 1 << 20
 IMAGES_AT_ONCE = 16
 # Negatives are at most this share of all pairs. An unseen pair that lost in every step could never win.
 MOST_NEGATIVES = 1 / 8
-# Even gates give every pair the same score, and take hundreds of steps to part. So they start this much sharper.
-GATE_GAIN = 4.0
+# The gating network's units start switched on, so that a state and an object add their gates. Gates that are a
+# pair's own from the start learn the seen pairs by heart, and on a small dataset never come to compose.
+GATE_BIAS = 2.0
 
 
 class TmnNetwork(PairNetwork):
@@ -96,9 +97,11 @@ class TmnNetwork(PairNetwork):
 
 
 class Tmn(OpenWorldBaseline):
+    learns_labels = False
+
     def build_network(self, problem: Problem, label_width: int, options: TmnOptions) -> TmnNetwork:
         network = TmnNetwork(problem.feature_width, label_width, options)
-        network.gate_output.weight.data.mul_(GATE_GAIN)
+        network.gate_input.from_state.bias.data.add_(GATE_BIAS)
         return network
 
 

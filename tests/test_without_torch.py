@@ -1,0 +1,138 @@
+"""What must start quickly imports no torch, and an export's graph needs no czsl."""
+
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from toys import COLOURS, FEW_STAGES, PATTERNS, ROOT, STAGES, czsl, error_of, make_photos, read_table, write_stamps
+
+import czsl as api
+from pipeline.hardware import WAIT_SETTINGS
+from pipeline.storage.formats import VERSION_KEY
+
+# The command line, in a process that has no GPU and cannot import torch.
+WITHOUT_TORCH = """
+import sys
+from pipeline import hardware
+from stages.cli import main
+
+class Refusal:
+    def find_spec(name, *_):
+        assert name not in ("torch", "onnx"), f"{name} was imported"
+
+hardware.GPU_FILES, sys.meta_path[:0] = (), [Refusal]
+main()
+"""
+pytestmark = pytest.mark.skipif(sys.platform == "darwin", reason="a Mac may always have a GPU, and torch is asked")
+
+
+def without_torch(*arguments, **environment):
+    command = [sys.executable, "-c", WITHOUT_TORCH, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment, check=False)
+
+
+@pytest.fixture(scope="module")
+def exports(shared, photos, tower, backbone):
+    def make(folder):
+        small = {"train": {"models": {"facet": FEW_STAGES | {"poolings": ["mean"], "epochs": 2, "folds": 2}}}}
+        for name, extract in {
+            "convolutions": {"backbone": str(backbone), "resize": 24, "crop": 24},
+            "tower": {"backbone": str(tower)},
+            "fast": {"backbone": str(tower), "fast": True},
+        }.items():
+            api.train(photos, extract=extract, **small).save(folder / name)
+        api.from_names(list(COLOURS), PATTERNS, extract={"backbone": str(tower)}, cache=folder).save(folder / "words")
+
+    return shared("exports", make)
+
+
+@pytest.mark.parametrize("name", ["convolutions", "tower", "fast", "words"])
+def test_the_docs_program_gives_predicts_tags_with_onnxruntime_numpy_and_pillow_alone(exports, photos, tmp_path, name):
+    (packages := tmp_path / "packages").mkdir()
+    for package in ("onnxruntime", "numpy", "PIL"):
+        (packages / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
+    (tmp_path / "model").symlink_to(exports / name)
+    paths = sorted(map(str, photos.parent.glob("images/*")))[::3]
+    (tmp_path / "photo.jpg").symlink_to(paths[0])
+    program = re.search(r"```python\n(.*?)```", (ROOT / "docs/onnx.md").read_text(), re.S)[1]
+    program += "import importlib.util\nassert not any(map(importlib.util.find_spec, ['torch', 'czsl', 'pipeline']))\n"
+    program += f"for path in {paths}: print(tag(path))"
+    printed = subprocess.check_output(
+        [sys.executable, "-S", "-c", program], cwd=tmp_path, env={"PYTHONPATH": str(packages)}, text=True
+    )
+    tags = [str((tag.state, tag.object)) for tag in api.load(exports / name).predict(paths)]
+    assert printed.splitlines() == [tags[0], *tags]
+    assert len(set(tags)) > 12
+
+
+@pytest.mark.parametrize("name", ["convolutions", "fast", "words"])
+def test_predict_from_an_export_imports_no_torch(exports, photos, name):
+    arguments = "predict", "--from", exports / name, "--details", photos.parent / "images/100.png"
+    done = without_torch(*arguments)
+    assert done.stdout == czsl(*arguments).stdout, done.stderr
+
+
+def test_names_need_torch_the_first_time_alone(tower, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr("pipeline.tagging.names.user_cache_path", lambda name: tmp_path / name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    command = "predict", photos.parent / "images/000.png", "--backbone", tower, "--objects=left,box", "--states"
+    first = czsl(*command, "red,teal").stdout
+    assert without_torch(*command, "red,teal").stdout == first
+    assert "torch was imported" in without_torch(*command, "red,pink").stderr
+
+
+@pytest.mark.parametrize("damage", [lambda x: x[: len(x) // 2], lambda x: x[:-9] + bytes([x[-9] ^ 1]) + x[-8:], None])
+def test_a_damaged_or_missing_graph_is_named(exports, photos, tmp_path, damage):
+    api.load(exports / "convolutions").save(tmp_path / "model")
+    path = tmp_path / "model/model.onnx"
+    assert VERSION_KEY.encode() in path.read_bytes()
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    message = error_of("predict", "--from", tmp_path / "model", photos.parent / "images/000.png")
+    assert "model.onnx" in message
+    assert "Copy the folder again" in message
+
+
+def test_saving_what_was_loaded_changes_no_file(exports, tmp_path):
+    api.load(exports / "tower").save(tmp_path / "again")
+    files = [{x.name: x.read_bytes() for x in folder.iterdir()} for folder in (exports / "tower", tmp_path / "again")]
+    assert files[0] == files[1]
+
+
+def test_after_a_small_training_no_stage_imports_torch_and_nor_does_a_skipped_task(workspace, tmp_path):
+    """Four colours and three patterns are too few for episodes."""
+    czsl("add", "toy", make_photos(tmp_path / "few", 8, tuple(COLOURS)[:4], PATTERNS[:3]))
+    write_stamps()
+    czsl("extract", "--dataset", "toy")
+
+    def stage(name, *more):
+        done = without_torch(name, "--dataset", "toy", *more, DVC_STAGE=name)
+        assert not done.returncode, done.stderr
+        return done.stderr
+
+    stage("embed")
+    assert "skipped" in stage("train", "--task", "episodic").lower()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DVC_STAGE", "train")
+        czsl("train", "--dataset", "toy", "--task", "open-world")
+    for name in STAGES[STAGES.index("infer") :]:
+        stage(name)
+    stage("report")
+    areas = read_table(workspace / "reports/results.csv").query("metric == 'AUC'")
+    assert set(areas["model"]) == {"facet", "sad-sp", "visprod-pp"}
+    assert np.isfinite(areas["value"]).all()
+
+
+@pytest.mark.parametrize("setting", [None, *WAIT_SETTINGS])
+def test_idle_threads_sleep_unless_the_user_has_said_how_they_wait(tmp_path, setting):
+    code = "import os, sys; from stages.cli import main; main(['check'], standalone_mode=False)"
+    code = f"try: exec({code!r})\nfinally: print(os.environ.get('OMP_WAIT_POLICY'), 'torch' in sys.modules)"
+    environment = {name: x for name, x in os.environ.items() if name not in WAIT_SETTINGS}
+    environment |= {setting: "ACTIVE" if setting == "OMP_WAIT_POLICY" else "200"} if setting else {}
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, check=False)
+    expected = {None: b"PASSIVE", "OMP_WAIT_POLICY": b"ACTIVE"}.get(setting, b"None")
+    assert done.stdout.split() == [expected, b"False"]
