@@ -14,6 +14,8 @@ from types import ModuleType
 from typing import Any
 
 NEW_NAMES = dict(list(csv.reader(Path(__file__).with_suffix(".csv").read_text(encoding="utf-8").splitlines()))[1:])
+# Every import of the process is asked about, so this is a set.
+MODULES = {old.partition(":")[0] for old in NEW_NAMES}
 
 
 def _look_up(module: str, name: str) -> Any:
@@ -34,7 +36,7 @@ class OldNames(SourceFileLoader):
     def find_spec(cls, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name in NEW_NAMES:
             return ModuleSpec(name, cls(name, ""))
-        if any(old.startswith(f"{name}:") for old in NEW_NAMES) and (spec := PathFinder.find_spec(name, path)):
+        if name in MODULES and (spec := PathFinder.find_spec(name, path)):
             spec.loader = cls(name, str(spec.origin))
             return spec
         return None

@@ -201,4 +201,7 @@ def test_siglip_is_the_default_for_photos_alone_and_says_its_cost_first(tmp_path
     monkeypatch.setattr(cost, "usable_cores", lambda: 2)
     monkeypatch.setattr(cost, "is_at_hand", lambda *_: False)
     cost.announce(ExtractSettings(backbone=SIGLIP), tmp_path, "python", 4000)
-    assert "downloaded once (815 MB). On this CPU it takes about 15 minutes for 4,000 photos" in caplog.text
+    assert "downloaded once (815 MB). On this CPU it takes about 22 minutes for 4,000 photos" in caplog.text
+    cost.announce(ExtractSettings(backbone=SIGLIP, fast=True), tmp_path, "fit", 4000)
+    assert "about 8 minutes" in caplog.messages[-1]
+    assert ["fast, and a little" in message for message in caplog.messages[-2:]] == [True, False]

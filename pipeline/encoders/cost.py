@@ -11,7 +11,8 @@ log = logging.getLogger(__name__)
 
 DOWNLOAD_MB = 815
 # On one AVX2 core.
-PHOTO_SECONDS, PROMPT_SECONDS = 0.45, 0.2
+PHOTO_SECONDS, FAST_PHOTO_SECONDS, PROMPT_SECONDS = 0.65, 0.25, 0.2
+FAST = {"python": 'extract={"fast": True}', "fit": "--fast", "params": "extract.fast", "names": "`fast`"}
 _FASTER = "ResNet18 is ten times as fast and far less accurate: for it,"
 ALTERNATIVES = {
     "python": f'{_FASTER} pass extract={{"backbone": "{RESNET18}"}}.',
@@ -26,12 +27,13 @@ def announce(extract: ExtractSettings, base: Path, caller: str, photos: int | No
     if extract.weights_name != SIGLIP:
         return
     fetched = "is on this machine" if is_at_hand(SIGLIP, base) else f"will be downloaded once ({DOWNLOAD_MB} MB)"
-    work = [
-        ("1,000 photos", 1000 * PHOTO_SECONDS) if photos is None else (f"{photos:,} photos", photos * PHOTO_SECONDS)
-    ]
+    count, each = 1000 if photos is None else photos, FAST_PHOTO_SECONDS if extract.fast else PHOTO_SECONDS
+    work = [(f"{count:,} photos", count * each)]
     work += [("the names", prompts * PROMPT_SECONDS)] * bool(prompts)
     times = " and ".join(f"{_duration(seconds / usable_cores())} for {what}" for what, seconds in work)
     other = ALTERNATIVES[caller]
+    if not extract.fast:
+        other = f"With {FAST[caller]} it is nearly three times as fast, and a little less accurate. {other}"
     log.warning("SigLIP (%s) %s. On this CPU it takes about %s, less what is cached. %s", SIGLIP, fetched, times, other)
 
 

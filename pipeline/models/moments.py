@@ -74,7 +74,9 @@ class Moments:
 
     def covariance(self) -> Tensor:
         """Of values whose mean is zero."""
-        return self._products.triu().add_(self._products.triu(1).T).div_(self._counts.sum())
+        for start in range(BLOCK, len(self._products), BLOCK):
+            self._products[start : start + BLOCK, :start] = self._products[:start, start : start + BLOCK].T
+        return self._products / self._counts.sum()
 
     def effects(self) -> Effects:
         """Ridge regression with a penalty of one image's weight, which also makes the solution unique."""
