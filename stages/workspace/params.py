@@ -29,7 +29,8 @@ def edited_params(path: Path, edit: Callable[[Any], None]) -> tuple[Params, Call
     edit(document)
     text = io.StringIO()
     yaml.dump(document, text)
-    return _validated(YAML(typ="safe").load(text.getvalue()), path), lambda: write_text(path, text.getvalue())
+    edited = YAML(typ="safe", pure=True).load(text.getvalue())  # the C parser, where installed, refuses some of it
+    return _validated(edited, path), lambda: write_text(path, text.getvalue())
 
 
 def _load(yaml: YAML, path: Path) -> Any:
