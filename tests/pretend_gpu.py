@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._foreach_utils import _group_tensors_by_device_and_dtype
 
 # These take tensors from both sides.
 CROSSING = {"copy_", "_has_compatible_shallow_copy_type", "__set__", "view_as", "expand_as", "reshape_as", "backward"}
@@ -157,6 +158,12 @@ def _pin(tensor):
     return tensor if place_of(tensor) == "pinned" else put(tensor.clone(), "pinned")
 
 
+def _grouped(lists):
+    """torch groups tensors by device in C++, which sees where they really are."""
+    groups = _group_tensors_by_device_and_dtype(lists).values()
+    return {(group[0][0][0].device, group[0][0][0].dtype): group for group in groups}
+
+
 @contextlib.contextmanager
 def pretend_gpu(kind="cuda", bfloat16=False):
     """Within it, `device: auto` finds that device."""
@@ -173,6 +180,7 @@ def pretend_gpu(kind="cuda", bfloat16=False):
         "torch.cuda.is_bf16_supported": lambda **_: bfloat16,
         "torch.cuda.manual_seed_all": set_seed,
         "torch.cuda.mem_get_info": lambda _: (1 << 34, 1 << 34),
+        "torch.nn.utils.clip_grad._group_tensors_by_device_and_dtype": _grouped,
         f"torch.{kind}.get_rng_state": lambda *_: gpu.seed,
         f"torch.{kind}.manual_seed": set_seed,
         f"torch.{kind}.set_rng_state": set_seed,

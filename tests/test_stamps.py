@@ -163,8 +163,8 @@ def test_an_edit_to_the_code_remakes_what_runs_it(work, tmp_path):
         edit("models/tmn.py", "IMAGES_AT_ONCE = 16", "IMAGES_AT_ONCE = 8")
         edit(
             "models/registry.py",
-            '    "facet": Entry(',
-            '    "new": Entry("New", "visprod:VisProd"),\n    "facet": Entry(',
+            '    "sad-sp": Entry(',
+            '    "new": Entry("New", "visprod:VisProd"),\n    "sad-sp": Entry(',
         )
         edit("training/image_source.py", "WIDEST_RATIO = 4 / 3", "WIDEST_RATIO = 2")
         edit("encoders/dinov2.py", "bicubic", "bilinear")
