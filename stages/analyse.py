@@ -46,4 +46,4 @@ def findings_of(workspace: Workspace, run: Run) -> Path | None:
     if run.model != ANALYSED_MODEL or workspace.manifest(run.dataset).why_no_open_world:
         return None
     code = code_digests(["pipeline.analysis.embeddings", __name__])
-    return made_once(workspace, FINDINGS, stamp_of(workspace, "infer", run), make, code)
+    return made_once(workspace, FINDINGS, stamp_of(workspace, "infer", run), make, code, quiet=True)

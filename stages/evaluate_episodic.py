@@ -65,7 +65,7 @@ def _outcomes(workspace: Workspace, run: Run, stamp: Stamp, checkpoint: Path) ->
         about = {"card": trained.metadata.as_plain(), "columns": OUTCOMES}
         write_arrays(result, EPISODE_OUTCOMES, trained.score(open_dataset(workspace, run.dataset)), about)
 
-    return made_once(workspace, EPISODE_OUTCOMES, stamp, make, checkpoint.name)
+    return made_once(workspace, EPISODE_OUTCOMES, stamp, make, checkpoint.name, quiet=True)
 
 
 def _write_results(workspace: Workspace, run: Run, stage: str, stamp: Stamp, files: Iterable[Path]) -> None:

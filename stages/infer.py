@@ -27,4 +27,4 @@ def scores_of(workspace: Workspace, run: Run) -> Path:
         about = {"card": trained.metadata.as_plain(), "checkpoint": file_digest(checkpoint)}
         write_scores(result, trained.score(open_dataset(workspace, run.dataset)), about)
 
-    return made_once(workspace, SCORES, stamp_of(workspace, "infer", run), make)
+    return made_once(workspace, SCORES, stamp_of(workspace, "infer", run), make, quiet=True)

@@ -52,7 +52,8 @@ def test_the_wheel_runs_the_pipeline_outside_the_checkout(tmp_path, backbone, ph
     (work / "reports").mkdir()
     (work / "reports/notes.txt").write_text("mine")
 
-    assert stages_run(dvc("repro")) == set(YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]) - {"download"}
+    assert stages_run(first := dvc("repro")) == set(YAML(typ="safe").load(ROOT / "dvc.yaml")["stages"]) - {"download"}
+    assert "reusing" not in first
     assert stages_run(dvc("repro")) == set()
     before = read_table(work / "reports/results.csv").query("variant == 'full'")
     experiment = dvc("exp", "run", "--name", "six", "-S", "gamma2=0.6")

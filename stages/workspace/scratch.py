@@ -54,6 +54,7 @@ def made_once(
     """The array file that `make(result)` writes. `part` tells apart several results of one stamp.
 
     Unfinished work may be kept beside it, with the suffix .resume. Work that commands do together takes no `lock`.
+    Be `quiet` about a result that an earlier stage usually makes, or a first run would speak of reusing it.
     """
     result = workspace.scratch / "made" / f"{stamp.scratch_key}-{value_digest(kind.name, part)[:12]}.safetensors"
     with exclusively(workspace, result.stem) if lock else contextlib.nullcontext():
