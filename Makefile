@@ -20,4 +20,5 @@ lint: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable '.[dev]'
+	$(BIN)/python -m compileall -q czsl pipeline stages
 	touch $@

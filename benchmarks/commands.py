@@ -3,6 +3,7 @@
 SigLIP's features go into the user's cache folder, as `fit`'s do, so the first run extracts all of the dataset's.
 """
 
+import compileall
 import contextlib
 import shutil
 import statistics
@@ -101,6 +102,8 @@ def beside_a_busy_process(folder: Path) -> Comparison:
 
 
 def compare(dataset: Path) -> Iterator[Comparison]:
+    for package in ("czsl", "pipeline", "stages"):  # as pip and make leave them, even if Python writes no bytecode
+        compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     rows = pd.read_csv(dataset, usecols=["image", "state", "object"])
     rows["image"] = [str(dataset.parent / name) for name in rows["image"]]
     commonest = rows.value_counts(["state", "object"]).index[:SMALL_PAIRS]

@@ -1,5 +1,6 @@
 """The trainings behind a run, for either task: its search, its warm start and its own. Each is done once."""
 
+import logging
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,13 @@ from pipeline.settings.params import CACHED
 from pipeline.training.checkpoint import CHECKPOINT, read_metadata
 from pipeline.training.search import SEARCH_SEED, Changes, search
 from stages.launch import launch, shared_between_commands
+from stages.side_by_side import side_by_side
 from stages.table import stage_name
 from stages.workspace.layout import Run, Workspace
-from stages.workspace.scratch import made_once
-from stages.workspace.stamps import stamp_of
+from stages.workspace.scratch import made_once, place_of
+from stages.workspace.stamps import Stamp, stamp_of
+
+log = logging.getLogger(__name__)
 
 
 def trials_of(workspace: Workspace, run: Run, variant: Variant | None = None) -> list[dict[str, Any]]:
@@ -39,9 +43,27 @@ def checkpoint_of(workspace: Workspace, run: Run, changes: Changes, variant: Var
         start = str(checkpoint_of(workspace, run._replace(mode=CACHED), changes, variant)) if warm else None
         return launch(workspace, "checkpoints:job", run, variant, changes, start, str(result))
 
-    stamp, part = stamp_of(workspace, stage_name("train", run.task), run), variant and variant._replace(scored=False)
+    stamp, part = _key(workspace, run, changes, variant)
     lock = run.mode == CACHED or not shared_between_commands(workspace)
-    return made_once(workspace, CHECKPOINT, stamp, make, [changes, part], lock)
+    return made_once(workspace, CHECKPOINT, stamp, make, part, lock)
+
+
+def checkpoints_of(workspace: Workspace, run: Run, wanted: dict[Variant, Changes]) -> list[Path]:
+    """Those of a few-shot model's variants, in their order."""
+
+    def one(variant: Variant) -> Path:
+        log.info("%s on %s: %s, K = %d.", run.name, run.dataset, variant.name, variant.shots)
+        return checkpoint_of(workspace, run, wanted[variant], variant)
+
+    jobs = {place_of(workspace, CHECKPOINT, *_key(workspace, run, wanted[x], x)): partial(one, x) for x in wanted}
+    return side_by_side(workspace, run, jobs, "trainings")
+
+
+def _key(workspace: Workspace, run: Run, changes: Changes, variant: Variant | None) -> tuple[Stamp, object]:
+    return stamp_of(workspace, stage_name("train", run.task), run), [
+        changes,
+        variant and variant._replace(scored=False),
+    ]
 
 
 def job(

@@ -29,9 +29,13 @@ def run_model_stage(workspace: Workspace, stage: str, wanted: RunFilter, task: s
     if not under_dvc():
         function_at("download:require_current_manifest")(workspace, wanted.dataset)
     for run in runs:
-        function_at(STAGES[stage_name(stage, run.task)].function)(workspace, run)
+        work = function_at(STAGES[stage_name(stage, run.task)].function)
         if stage == "train" and under_dvc():
+            with function_at("ahead:meanwhile")(workspace, run):
+                work(workspace, run)
             function_at("ahead:work_ahead")(workspace, run)
+        else:
+            work(workspace, run)
 
 
 def _selected(workspace: Workspace, stage: str, wanted: RunFilter, task: str | None) -> list[Run]:

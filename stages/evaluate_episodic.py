@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from pipeline.episodes.metrics import OUTCOMES, summarise
@@ -11,11 +12,12 @@ from pipeline.storage.arrays import read_arrays, write_arrays
 from pipeline.storage.formats import Format
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.search import best_settings
-from stages.checkpoints import checkpoint_of, trials_of
+from stages.checkpoints import checkpoints_of, trials_of
+from stages.side_by_side import side_by_side
 from stages.train_episodic import ablations_of, why_skipped
 from stages.workspace.freshness import begin
 from stages.workspace.layout import Run, Workspace
-from stages.workspace.scratch import made_once, publish, skip
+from stages.workspace.scratch import made_once, place_of, publish, skip
 from stages.workspace.stamps import Stamp, stamp_of
 
 EPISODE_OUTCOMES = Format("file of episode outcomes", 1, "Run `czsl-stage infer`, or `dvc repro`, to make it again.")
@@ -27,9 +29,8 @@ def infer_episodic(workspace: Workspace, run: Run) -> None:
     if reason := why_skipped(workspace, run):
         skip(workspace.scores(run), run, reason, stamp)
         return
-    for stem in (variant.file_stem for variant in workspace.variants(run)):
-        outcomes = _outcomes(workspace, run, stamp, workspace.weights_file(run, stem))
-        publish(outcomes, EPISODE_OUTCOMES, workspace.scores_file(run, stem), stamp)
+    for variant, outcomes in zip(workspace.variants(run), _trained_outcomes(workspace, run, stamp), strict=True):
+        publish(outcomes, EPISODE_OUTCOMES, workspace.scores_file(run, variant.file_stem), stamp)
 
 
 def evaluate_episodic(workspace: Workspace, run: Run) -> None:
@@ -45,19 +46,21 @@ def ablate_episodic(workspace: Workspace, run: Run) -> None:
 
 def work_ahead(workspace: Workspace, run: Run) -> None:
     if not why_skipped(workspace, run):
-        stamp = stamp_of(workspace, "infer-episodic", run)
-        for variant in workspace.variants(run):
-            _outcomes(workspace, run, stamp, workspace.weights_file(run, variant.file_stem))
+        _trained_outcomes(workspace, run, stamp_of(workspace, "infer-episodic", run))
+
+
+def _trained_outcomes(workspace: Workspace, run: Run, stamp: Stamp) -> list[Path]:
+    return _outcomes(workspace, run, stamp, [workspace.weights_file(run, x.file_stem) for x in workspace.variants(run)])
 
 
 def _ablated_outcomes(workspace: Workspace, run: Run, stamp: Stamp) -> Iterator[Path]:
-    for variant in ablations_of(workspace, run):
-        changes = best_settings(trials_of(workspace, run, Variant("full", variant.shots)))
-        yield _outcomes(workspace, run, stamp, checkpoint_of(workspace, run, changes, variant))
+    searches = {x: trials_of(workspace, run, Variant("full", x.shots)) for x in ablations_of(workspace, run)}
+    checkpoints = checkpoints_of(workspace, run, {variant: best_settings(x) for variant, x in searches.items()})
+    yield from _outcomes(workspace, run, stamp, checkpoints)
 
 
-def _outcomes(workspace: Workspace, run: Run, stamp: Stamp, checkpoint: Path) -> Path:
-    def make(result: Path) -> None:
+def _outcomes(workspace: Workspace, run: Run, stamp: Stamp, checkpoints: list[Path]) -> list[Path]:
+    def make(checkpoint: Path, result: Path) -> None:
         from pipeline.training.few_shot import TrainedFewShot
         from stages.inputs import open_dataset
 
@@ -65,7 +68,11 @@ def _outcomes(workspace: Workspace, run: Run, stamp: Stamp, checkpoint: Path) ->
         about = {"card": trained.metadata.as_plain(), "columns": OUTCOMES}
         write_arrays(result, EPISODE_OUTCOMES, trained.score(open_dataset(workspace, run.dataset)), about)
 
-    return made_once(workspace, EPISODE_OUTCOMES, stamp, make, checkpoint.name, quiet=True)
+    def one(checkpoint: Path) -> Path:
+        return made_once(workspace, EPISODE_OUTCOMES, stamp, partial(make, checkpoint), checkpoint.name, quiet=True)
+
+    jobs = {place_of(workspace, EPISODE_OUTCOMES, stamp, x.name): partial(one, x) for x in checkpoints}
+    return side_by_side(workspace, run, jobs, "models to score")
 
 
 def _write_results(workspace: Workspace, run: Run, stage: str, stamp: Stamp, files: Iterable[Path]) -> None:

@@ -1,17 +1,13 @@
 """train, for the few-shot task: a checkpoint for each variant of a model at each K."""
 
-import logging
-
 from pipeline.episodes.sampler import NoEpisodesError, make_samplers
 from pipeline.episodes.variants import Variant
 from pipeline.training.checkpoint import CHECKPOINT
 from pipeline.training.search import best_settings
-from stages.checkpoints import checkpoint_of, trials_of
+from stages.checkpoints import checkpoints_of, trials_of
 from stages.workspace.freshness import begin
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import publish, skip
-
-log = logging.getLogger(__name__)
 
 # Table 3 of the paper, as the option of MetaCGL that each variant switches off.
 ABLATIONS = {"w/o G": "graph", "w/o M": "correlation_map", "w/o BO": "bilevel", "w/o CM": "mixup"}
@@ -23,9 +19,9 @@ def train_episodic(workspace: Workspace, run: Run, team: object = None) -> None:
     if reason := why_skipped(workspace, run):
         skip(workspace.models(run), run, reason, stamp)
         return
-    for variant in workspace.variants(run):
-        log.info("%s on %s: %s, K = %d.", run.name, run.dataset, variant.name, variant.shots)
-        checkpoint = checkpoint_of(workspace, run, best_settings(trials := trials_of(workspace, run, variant)), variant)
+    searches = {variant: trials_of(workspace, run, variant) for variant in workspace.variants(run)}
+    checkpoints = checkpoints_of(workspace, run, {variant: best_settings(x) for variant, x in searches.items()})
+    for (variant, trials), checkpoint in zip(searches.items(), checkpoints, strict=True):
         publish(checkpoint, CHECKPOINT, workspace.weights_file(run, variant.file_stem), stamp, search=trials)
 
 

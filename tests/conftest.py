@@ -2,7 +2,7 @@ import os
 import sys
 
 # Before torch is imported. The test files run side by side, and their tensors are tiny.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 os.environ["DVC_NO_ANALYTICS"] = "1"

@@ -91,16 +91,17 @@ def render(state: str, name: str, size: int, generator: np.random.Generator) -> 
         *((np.linspace(0, 1, size, dtype=np.float32) - np.float32(offset)) / radius for offset in centre)
     )
     surface, solid = _surface(state, name, x, y, generator)
-    cover = (np.asarray(mask.reduce(OVERSAMPLING)) / 255 * solid)[..., None]
-    pixels = cover * surface + (1 - cover) * np.asarray(canvas.reduce(OVERSAMPLING))
+    cover = np.asarray(mask.reduce(OVERSAMPLING)) / 255 * solid
+    # Channels come first, since NumPy is slow along an axis of three.
+    pixels = cover * surface + (1 - cover) * np.stack(list(map(np.asarray, canvas.reduce(OVERSAMPLING).split())))
     light = 1 + generator.uniform(-0.07, 0.07) * x + generator.uniform(-0.07, 0.07) * y
-    return Image.fromarray((pixels * light[..., None]).clip(0, 255).astype(np.uint8))
+    return Image.fromarray((pixels * light).clip(0, 255).astype(np.uint8).transpose(1, 2, 0))
 
 
 def _surface(
     state: str, name: str, x: np.ndarray, y: np.ndarray, generator: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The object's colours, (size, size, 3), and where it is solid, over coordinates in units of its radius."""
+    """The object's colours, (3, size, size), and where it is solid, over coordinates in units of its radius."""
     family = _family(name)
     # Unless its state is a colour, an object has a muted one of its own.
     hue, saturation, value = COLOURS.get(state, (OBJECTS.index(name) / len(OBJECTS), 0.45, 0.75))
@@ -122,7 +123,8 @@ def _surface(
     rust, moss, soot, dust = (150, 70, 25), (70, 110, 40), (45, 40, 40), (205, 195, 170)
     ink = {"aged": (rust, moss, soot, dust)[family], "ripe": (255, 245, 200)}.get(state, 0.3 * base)
     cuts = (np.sin(7 * y), np.sin(7 * x), np.sin(5 * np.arctan2(y, x)), np.sin(11 * np.hypot(x, y)))[family]
-    return base + marks[..., None] * (np.array(ink) - base), (cuts < 0.75) | (state != "sliced")
+    colours = base[:, None, None] + marks * (np.array(ink) - base)[:, None, None]
+    return colours, (cuts < 0.75) | (state != "sliced")
 
 
 def _placed(name: str, radius: float, centre: np.ndarray, tilt: float, generator: np.random.Generator) -> np.ndarray:

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 # These only resolve params, choose the modules and report. A stamp holds the values that they give, and not their text.
 NOT_FOLLOWED = (
     *("pipeline.settings", "pipeline.models.options", "pipeline.models.registry", "pipeline.encoders.registry"),
-    *("pipeline.errors", "pipeline.progress", "stages.workspace", "stages.launch"),
+    *("pipeline.errors", "pipeline.progress", "stages.workspace", "stages.launch", "stages.side_by_side"),
 )
 
 

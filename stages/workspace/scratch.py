@@ -42,6 +42,11 @@ def exclusively(workspace: Workspace, name: str) -> Iterator[None]:
         yield
 
 
+def place_of(workspace: Workspace, kind: Format, stamp: "Stamp", part: object = None) -> Path:
+    """Where `made_once` keeps that result."""
+    return workspace.scratch / "made" / f"{stamp.scratch_key}-{value_digest(kind.name, part)[:12]}.safetensors"
+
+
 def made_once(
     workspace: Workspace,
     kind: Format,
@@ -56,7 +61,7 @@ def made_once(
     Unfinished work may be kept beside it, with the suffix .resume. Work that commands do together takes no `lock`.
     Be `quiet` about a result that an earlier stage usually makes, or a first run would speak of reusing it.
     """
-    result = workspace.scratch / "made" / f"{stamp.scratch_key}-{value_digest(kind.name, part)[:12]}.safetensors"
+    result = place_of(workspace, kind, stamp, part)
     with exclusively(workspace, result.stem) if lock else contextlib.nullcontext():
         with contextlib.suppress(CzslError):
             read_arrays(result, kind)
