@@ -1,6 +1,6 @@
 """Run the default model at the stated limits, on made-up pictures, and give each command's time and peak memory.
 
-`pairs` takes about half an hour. `rows` takes ten minutes, and 10 GB of disk.
+`pairs` takes about an hour. `rows` takes ten minutes, and 10 GB of disk.
 """
 
 import multiprocessing
