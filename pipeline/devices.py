@@ -78,8 +78,10 @@ def memory_bytes() -> int:
     return min(limits)
 
 
-def room_on(device: torch.device) -> int:
-    """How many bytes of features to hold at once: half the memory, and half of what a GPU has free."""
+def room_on(device: torch.device, memory_gb: float | None = None) -> float:
+    """The bytes of features to hold at once: `memory_gb`, or half the memory and half of what a GPU has free."""
+    if memory_gb:
+        return 1e9 * memory_gb
     return min([memory_bytes(), *(torch.cuda.mem_get_info(device)[:1] if device.type == "cuda" else ())]) // 2
 
 

@@ -27,8 +27,9 @@ def meanwhile(workspace: Workspace, run: Run) -> contextlib.AbstractContextManag
     """The review's cross-validation does not wait for Facet's training, and takes about as long."""
     manifest = workspace.manifest(run.dataset)
     is_small = not manifest.why_no_open_world and len(manifest.rows) <= MOST_IMAGES_MEANWHILE
-    is_helped = is_small and run.model == "facet" and may_be_helped(workspace, run)
-    return helpers([partial(function_at("review:work_ahead"), workspace, run)] * is_helped)
+    if is_small and run.model == "facet" and may_be_helped(workspace, run):
+        return helpers([partial(function_at("review:work_ahead"), workspace, run)])
+    return contextlib.nullcontext()
 
 
 def work_ahead(workspace: Workspace, run: Run) -> None:

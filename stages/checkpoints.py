@@ -60,10 +60,8 @@ def checkpoints_of(workspace: Workspace, run: Run, wanted: dict[Variant, Changes
 
 
 def _key(workspace: Workspace, run: Run, changes: Changes, variant: Variant | None) -> tuple[Stamp, object]:
-    return stamp_of(workspace, stage_name("train", run.task), run), [
-        changes,
-        variant and variant._replace(scored=False),
-    ]
+    part = [changes, variant and variant._replace(scored=False)]
+    return stamp_of(workspace, stage_name("train", run.task), run), part
 
 
 def job(

@@ -56,7 +56,7 @@ def _share(workspace: Workspace, run: Run, jobs: list[Callable[[], Path]], what:
 
     from pipeline.devices import room_on
 
-    room = 1e9 * (workspace.params.memory_gb or 0) or room_on(torch.device("cpu"))
+    room = room_on(torch.device("cpu"), workspace.params.memory_gb)
     copies = int(room // workspace.features(run.dataset).stat().st_size)
     if (count := max(1, min(len(jobs), usable_cores(), MOST_PROCESSES, copies))) > 1:
         log.info("%s on %s: %d %s, %d at a time.", run.name, run.dataset, len(jobs), what, count)

@@ -62,7 +62,7 @@ class Dataset:
             sizes = tuning["least_crop_area"], tuning["batch_size"]
             room = self._room_for_pictures() if isinstance(entry, EpisodicEntry) else 0
             return ImageSource(self.manifest, metadata.recipe, *sizes, device, room)
-        cache, room = open_cache(self.features, self.manifest), 1e9 * (self.memory_gb or 0) or room_on(device)
+        cache, room = open_cache(self.features, self.manifest), room_on(device, self.memory_gb)
         arrays = entry.arrays(cache.spec)
         if 4 * cache.rows * sum(cache.spec.widths_of(arrays)) > room:
             log.info("The features are larger than the memory that they may take, and are read from disk.")
