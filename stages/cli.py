@@ -19,6 +19,9 @@ SUMMARIES = {
     "Tag your photos": {
         "fit": "Train a model on labelled photos, and say how often it is right.",
         "predict": "Tag photos, folders or a table's products, and print the tags as CSV.",
+        "review": "Label photos in your browser, with a model that learns as you go.",
+        "test": "Score saved models on labelled photos, and say which is better.",
+        "serve": "Tag photos that are sent over HTTP.",
     },
     "Train and compare models in a workspace (a folder for `dvc repro`)": {
         "init": "Make a workspace, or bring one up to this version of czsl.",
