@@ -1,0 +1,1 @@
+"""The web servers: thin layers over the library."""
