@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch.nn.functional import normalize
 
-from pipeline.data.manifest import Row
+from pipeline.data.listing import Listing
+from pipeline.data.manifest import Manifest, Row
 from pipeline.data.splits.copies import Link, close_pairs, duplicates_cover_whole_pairs, group_names
+from pipeline.data.splits.lookalikes import Lookalikes, find_lookalikes
+from pipeline.data.splits.shots import Blocks
 from pipeline.encoders.features.cache import FeatureCache, open_cache
 from pipeline.models.moments import Standardise
 from pipeline.training.dataset import Dataset
@@ -59,3 +63,23 @@ def _are_shots(cosines: np.ndarray, enough: float, least: float) -> np.ndarray:
     crowd_cosines = np.partition(cosines, -CROWD - 1, axis=1)[:, -CROWD - 1]
     needed = (1 - STANDING_OUT * (1 - crowd_cosines)).clip(least, enough)
     return (cosines >= needed) & (cosines >= needed[:, None])
+
+
+def lookalikes_in(listing: Listing, data: Dataset) -> tuple[Lookalikes, list[str]]:
+    """Return the copies and repeated shots among the listing's photos, and what to tell the user of them."""
+    rows, notes = data.manifest.rows, []
+    found = find_lookalikes(rows, listing.signatures, listing.copies, _features_of(data.features), LIKENESSES)
+    has_all_shots = found.likeness is not None and found.likeness.enough == LIKENESSES[0][0]
+    if not found.tells_copies or not (has_all_shots or listing.group_column):
+        notes.append(
+            "In many combinations the photos are all much alike, and cannot be held out together. If they show one "
+            "product, they flatter the figures: label other products too."
+        )
+    if joined := len(set(group_names(rows))) - len(set(found.groups)):
+        notes.append(f"Near copies and repeated shots, which were held out with their originals: {joined:,}.")
+    return found, notes
+
+
+def _features_of(path: Path, manifest: Manifest | None = None) -> Blocks:
+    cache = open_cache(path, manifest)
+    return partial(cache.blocks, cache.spec.arrays)
