@@ -1,19 +1,37 @@
 """The schema: the named attributes that a dataset has, and that a model tags."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
 # The label of a photo whose cell is empty. Models learn it as one more class, so that the photo's other labels still
 # count, but it is never given as a tag.
 BLANK = "(blank)"
+# It stands between the values of a cell that has several.
+SEPARATOR = ";"
+
+
+def split_values(cell: str) -> list[str]:
+    """Return a cell's different values in alphabetical order. A blank cell has none."""
+    values = {value.strip() for value in cell.split(SEPARATOR)} - {"", BLANK}
+    return sorted(values, key=lambda value: (value.casefold(), value))
+
+
+def join_values(values: Iterable[str]) -> str:
+    """Return the one text that stands for these values in any order, such as "black; white"."""
+    return f"{SEPARATOR} ".join(split_values(SEPARATOR.join(values)))
 
 
 @dataclass(frozen=True)
 class Attribute:
-    """One thing that is said of a photo, such as its colour, with the labels that it can take."""
+    """One thing that is said of a photo, such as its colour, with the labels that it can take.
+
+    With `several`, a photo may have more than one of the labels, and its tag is their joined text.
+    """
 
     name: str
     labels: list[str]
+    several: bool = False
 
     @property
     def real_labels(self) -> list[str]:
@@ -23,6 +41,12 @@ class Attribute:
     def text_of(self, index: int) -> str:
         """Return the label at that index as a user sees it, which for `BLANK` is the empty text."""
         return "" if self.labels[index] == BLANK else self.labels[index]
+
+    def values_in(self, cell: str) -> list[str]:
+        """Return the labels that a cell or a tag of this attribute holds: none, one, or with `several` any number."""
+        if self.several:
+            return split_values(cell)
+        return [] if cell in ("", BLANK) else [cell]
 
 
 @dataclass(frozen=True)

@@ -11,18 +11,24 @@ TAKEN_NAMES = ("image", "rank", "object", "score", "seen", *DETAILS)
 class TagColumns:
     """A single state attribute's column is `state`, and several go by their own names.
 
+    With `own_names`, every attribute goes by its own name, the object too. `attributes` are the attributes' columns,
     `labels` are the columns that lower ranks repeat, and `names` are all the columns.
     """
 
-    def __init__(self, schema: Schema, details: bool) -> None:
+    def __init__(self, schema: Schema, details: bool, own_names: bool = False) -> None:
         states = [f"state_{name}" if name in TAKEN_NAMES else name for name in schema.names[:-1]]
-        if len(states) == 1:
+        object_ = "object"
+        if own_names:
+            name = schema.object.name
+            object_ = f"object_{name}" if name != object_ and name in TAKEN_NAMES else name
+        elif len(states) == 1:
             states = ["state"]
         self._details = details
-        self.labels = [*states, "object", "score"]
+        self.attributes = [*states, object_]
+        self.labels = [*self.attributes, "score"]
         self.names = [*self.labels, "seen"]
         if details:
-            self.names += [*(f"{name}_score" for name in states), *DETAILS]
+            self.names += [*(f"{name}_score" for name in self.attributes), "unfamiliar"]
 
     def cells(self, tag: Tag) -> list[object]:
         cells: list[object] = [*tag.states.values(), tag.object, f"{tag.score:.6g}", tag.seen]

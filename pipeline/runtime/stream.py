@@ -77,15 +77,36 @@ def each_image(images: Images) -> Iterator[Path | InMemory]:
             yield from find_images([expanded(image)], others.append)
             if others:
                 log.warning("%s (%s): %s", PASSED_OVER, f"{len(others):,}", some_of(list(map(str, others))))
-        elif isinstance(image, bytes | bytearray | memoryview):
-            yield InMemory(Path(f"<image {number}>"), bytes(image))
-        elif isinstance(image, Image.Image):
-            with contextlib.suppress(OSError, ValueError):  # decoding reports it
-                image = image.copy()  # now, since threads decode later and the caller may close or change it
-            yield InMemory(Path(f"<image {number}>"), image)
         else:
-            kind = type(image).__name__
-            raise CzslError(f"A {kind} cannot be tagged. Give paths, PIL images or an image file's bytes.")
+            yield _in_memory(image, number)
+
+
+def one_image_each(images: Images) -> Iterator[Path | InMemory]:
+    """Yield exactly one image for each item, or else the images of a lone folder."""
+    if isinstance(images, str | os.PathLike) and expanded(images).is_dir():
+        found = list(each_image(images))
+        if not found:
+            raise CzslError(f"There is no image under {os.fspath(images)}. Check the path.")
+        yield from found
+        return
+    for number, image in enumerate(_one_by_one(images)):
+        if not isinstance(image, str | os.PathLike):
+            yield _in_memory(image, number)
+        elif expanded(image).is_dir():
+            raise CzslError(f"{image} is a folder, and each item gets one row. List its photos, or give it alone.")
+        else:
+            yield expanded(image)
+
+
+def _in_memory(image: object, number: int) -> InMemory:
+    name = Path(f"<image {number}>")
+    if isinstance(image, bytes | bytearray | memoryview):
+        return InMemory(name, bytes(image))
+    if not isinstance(image, Image.Image):
+        raise CzslError(f"A {type(image).__name__} cannot be tagged. Give paths, PIL images or an image file's bytes.")
+    with contextlib.suppress(OSError, ValueError):  # decoding reports it
+        image = image.copy()  # now, since threads decode later and the caller may close or change it
+    return InMemory(name, image)
 
 
 def feature_batches(

@@ -15,7 +15,17 @@ from pipeline.runtime.allowed import allowed_spaces
 from pipeline.runtime.extractor import Extractor
 from pipeline.runtime.model_files import write_model
 from pipeline.runtime.saved_model import SavedModel
-from pipeline.runtime.stream import Images, NothingTaggedCheck, OnError, each_image, feature_batches, warn
+from pipeline.runtime.spec import LAST_STAGE
+from pipeline.runtime.stream import (
+    Images,
+    NothingTaggedCheck,
+    OnError,
+    each_image,
+    feature_batches,
+    one_image_each,
+    refuse,
+    warn,
+)
 from pipeline.runtime.tags import Scored, Tag, ranked_tags
 
 log = logging.getLogger(__name__)
@@ -43,7 +53,7 @@ class Tagger:
     """
 
     def __init__(self, model: SavedModel, extractor: Extractor, networks: Sequence[HeadNetwork]) -> None:
-        self.model, self._extractor, self._networks = model, extractor, networks
+        self.model, self.extractor, self._networks = model, extractor, networks
         self.metrics, self.summary = model.metrics, model.summary
         self.state_columns = {attribute.name: attribute.real_labels for attribute in model.schema.states}
         self.states, self.objects = model.schema.states[0].real_labels, model.schema.object.real_labels
@@ -92,16 +102,37 @@ class Tagger:
         by_image = (tags for batch in batches for tags in ranked_tags(batch, self.model.schema, spaces, top_k, details))
         return (tag for tags in by_image for tag in tags)
 
+    def embed(self, photos: Images) -> np.ndarray:
+        """Return the backbone's embeddings, float32 (photos, width), with a row for each photo in the order given.
+
+        `photos` are files, PIL images or image files' bytes, or else one folder, whose photos come in the order of
+        `predict`. A photo that cannot be read is an error, because every later row would be out of place.
+        """
+        columns = self.model.spec.columns([LAST_STAGE])
+        batches = [features[:, columns] for _, features in self.features(one_image_each(photos), refuse)]
+        return np.concatenate([np.empty((0, len(columns))), *batches], dtype=np.float32)
+
     def scored(
         self, images: Iterable[Path | InMemory], spaces: list[PairSpace], unseen_share: float | None, on_error: OnError
     ) -> Iterator[Scored]:
         """Yield the readable images in batches, with their probabilities over the candidates of `spaces`."""
         if unseen_share is not None and not 0 <= unseen_share <= 1:
             raise CzslError(f"The unseen share is {unseen_share}. Give a number from 0 to 1.")
+        return (self.score_features(*batch, spaces, unseen_share) for batch in self.features(images, on_error))
 
-        def score(names: list[Path], features: np.ndarray) -> Scored:
-            outputs = [list(map(finite, network(features))) for network in self._networks]
-            return Scored(names, *self.model.probabilities(features, outputs, spaces, unseen_share))
+    def features(self, images: Iterable[Path | InMemory], on_error: OnError) -> Iterator[tuple[list[Path], np.ndarray]]:
+        """Yield the readable images' names in batches, with all that the backbone gives, (images, all arrays)."""
+        return feature_batches(self.extractor, images, images_at_once(self.model), on_error)
 
-        batches = feature_batches(self._extractor, images, images_at_once(self.model), on_error)
-        return (score(*batch) for batch in batches)
+    def score_features(
+        self,
+        names: Sequence[Path],
+        features: np.ndarray,
+        spaces: Sequence[PairSpace] | None = None,
+        unseen_share: float | None = None,
+    ) -> Scored:
+        """Score features that are in hand, (images, all arrays). Give at most `images_at_once` to bound the memory."""
+        features = np.ascontiguousarray(features, np.float32)
+        outputs = [list(map(finite, network(features))) for network in self._networks]
+        spaces = spaces or self.model.default_spaces
+        return Scored(names, *self.model.probabilities(features, outputs, spaces, unseen_share))

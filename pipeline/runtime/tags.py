@@ -42,6 +42,19 @@ class Scored(NamedTuple):
     probabilities: list[np.ndarray]
     unfamiliar: np.ndarray
 
+    def only(self, rows: Sequence[int]) -> "Scored":
+        """Return the images at those places."""
+        places = list(rows)
+        return Scored(
+            [self.images[x] for x in places], [x[places] for x in self.probabilities], self.unfamiliar[places]
+        )
+
+    @classmethod
+    def mean_of(cls, photos: Sequence["Scored"]) -> "Scored":
+        """Return one image that stands for a product: the mean of its photos, of which each is a `Scored` of one."""
+        probabilities = [np.mean(own, axis=0) for own in zip(*(x.probabilities for x in photos), strict=True)]
+        return photos[0]._replace(probabilities=probabilities)
+
 
 def ranked_tags(
     scored: Scored, schema: Schema, spaces: Sequence[PairSpace], top_k: int, details: bool = False
