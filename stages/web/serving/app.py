@@ -1,0 +1,107 @@
+"""The routes of `czsl-stage serve`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from typing import Annotated, Any
+
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import HTMLResponse, RedirectResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from pipeline import __version__
+from pipeline.data.images.decoding import BadImageError
+from pipeline.evaluation.space import PairSpace
+from pipeline.runtime.tagger import Tagger
+from pipeline.runtime.tags import Scored
+from stages.web.server import error_response, make_app
+from stages.web.serving.answers import Error, Health, Options, Results, results_of
+from stages.web.serving.docs_page import docs_page
+from stages.web.serving.limits import Admission, Limits
+from stages.web.serving.scoring import ScoringQueue, TooManyPixelsError
+from stages.web.serving.uploads import BODY_DESCRIPTION, Upload, read_uploads
+
+
+def tagging_app(
+    tagger: Tagger, spaces: list[PairSpace], limits: Limits, unseen_share: float | None = None, on_cpu: bool = True
+) -> FastAPI:
+    """Return the app that tags uploads with the candidates of `spaces`."""
+    schema, scoring = tagger.model.schema, ScoringQueue(tagger, spaces, unseen_share, on_cpu, limits.megapixels)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        scoring.start()
+        yield
+        scoring.stop()
+
+    app = make_app("czsl", description="Tags photos with a saved model.", lifespan=lifespan)
+    app.add_middleware(Admission, limits=limits)
+
+    @app.post(
+        "/predict",
+        operation_id="predict",
+        response_model_exclude_unset=True,
+        responses=_refusals(limits),
+        openapi_extra={"requestBody": BODY_DESCRIPTION},
+    )
+    async def predict(request: Request, options: Annotated[Options, Query()]) -> Results:
+        """Tag the photos, each of which is a file in a multipart field named `image`."""
+        uploads = await read_uploads(request, limits)
+        photos = await _scored(uploads, scoring, request)
+        return await run_in_threadpool(results_of, [x.name for x in uploads], photos, schema, spaces, options)
+
+    @app.get("/health", operation_id="health")
+    async def health() -> Health:
+        """Say that the server is up, and what its model tags. It answers however busy the model is."""
+        return Health(status="ok", version=__version__, attributes={x.name: x.real_labels for x in schema.attributes})
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return HTMLResponse(docs_page(app.openapi()))
+
+    @app.get("/", include_in_schema=False)
+    async def home() -> Response:
+        return RedirectResponse("docs")
+
+    @app.exception_handler(ClientDisconnect)
+    async def client_left(request: Request, error: ClientDisconnect) -> Response:
+        return error_response(400, "The connection closed before the answer.")  # nobody reads it, and nothing is logged
+
+    return app
+
+
+async def _scored(uploads: Sequence[Upload], scoring: ScoringQueue, request: Request) -> list[Scored]:
+    """Return each photo's scores, or raise with every bad one's cause. If the client leaves, the work is dropped."""
+    futures = [asyncio.wrap_future(scoring.submit(upload.content)) for upload in uploads]
+    finished = asyncio.gather(*futures, return_exceptions=True)
+    client_left = asyncio.ensure_future(request.receive())  # after the body, nothing else can come
+    try:
+        await asyncio.wait([finished, client_left], return_when=asyncio.FIRST_COMPLETED)
+        if not finished.done():
+            raise ClientDisconnect
+    finally:
+        client_left.cancel()
+        for future in futures:
+            future.cancel()
+    bad = [(x.name, y) for x, y in zip(uploads, finished.result(), strict=True) if isinstance(y, BadImageError)]
+    if bad:
+        status = 413 if all(isinstance(error, TooManyPixelsError) for _, error in bad) else 422
+        causes = " ".join(f"{name}: {error}." for name, error in bad)
+        raise HTTPException(status, f"{causes} Nothing was tagged. Mend or leave out the photos named.")
+    return [future.result() for future in futures]
+
+
+def _refusals(limits: Limits) -> dict[int | str, dict[str, Any]]:
+    """Describe the statuses of a failed `POST /predict` for OpenAPI."""
+    causes = {
+        400: "The multipart body is damaged.",
+        408: "The upload stalled, or was too slow.",
+        413: f"The request is over {limits.megabytes} MB or {limits.images} photos, or a photo is over "
+        f"{limits.megapixels} megapixels.",
+        415: "The request is not multipart/form-data.",
+        422: "A photo cannot be read, or a field or an option is wrong.",
+        503: "The server is busy. Send the request again after the seconds in Retry-After.",
+    }
+    return {status: {"model": Error, "description": cause} for status, cause in causes.items()}
