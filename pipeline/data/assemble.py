@@ -57,7 +57,8 @@ def check_images(listing: Listing, memo: Path, may_skip: int | None, remedy: str
     listing.note("Images that lack their last bytes, and are used without them", inventory.cut)
     hashes = inventory.hashes
     listing.photos = [photo._replace(sha256=hashes[photo.image]) for photo in counts if photo.image in hashes]
-    listing.off_centre, listing.copies, listing.colours = inventory.off_centre, inventory.copies, inventory.colours
+    listing.off_centre, listing.copies = inventory.off_centre, inventory.copies
+    listing.signatures = inventory.signatures
     _leave_out_stock_pictures(listing)
 
 

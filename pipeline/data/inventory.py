@@ -31,7 +31,7 @@ class Inventory(NamedTuple):
     problems: dict[str, str]  # what is wrong with each of the others
     cut: list[str]  # the good images that lack their last bytes
     off_centre: list[str]
-    colours: dict[str, bytes]  # each picture's foreground colour, by its hash
+    signatures: dict[str, bytes]  # each picture's foreground colour and perceptual hash, by its hash
     copies: list[Link]
 
 
@@ -46,7 +46,7 @@ class _Entry(NamedTuple):
 
 
 def take_inventory(paths: Iterable[str], memo: Path, find_copies: bool = False) -> Inventory:
-    """Check the images that `memo` does not know. Only `find_copies` gives `off_centre`, `colours` and `copies`."""
+    """Check the images that `memo` does not know. Only `find_copies` gives the inventory's last three fields."""
     code = [code_digests([__name__]), find_copies]
     known, copies = {}, []
     with contextlib.suppress(CzslError):
@@ -72,7 +72,7 @@ def take_inventory(paths: Iterable[str], memo: Path, find_copies: bool = False) 
         problems={path: result for path, result in results.items() if isinstance(result, str)},
         cut=[path for path, entry in files.items() if entry.is_cut],
         off_centre=[path for path, entry in files.items() if entry.is_off_centre],
-        colours={picture: signatures[picture][:3] for picture in signatures},
+        signatures=signatures,
         copies=copies,
     )
 

@@ -78,7 +78,7 @@ class Listing:
     # Filled in when the images are checked.
     off_centre: list[str] = field(default_factory=list)  # the images whose subject a centre crop would miss
     copies: list[tuple[str, str]] = field(default_factory=list)  # the hashes of each two near copies
-    colours: dict[str, bytes] = field(default_factory=dict)  # each hash's foreground colour
+    signatures: dict[str, bytes] = field(default_factory=dict)  # each hash's foreground colour and perceptual hash
 
     @property
     def folder(self) -> Path:

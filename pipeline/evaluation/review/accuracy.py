@@ -13,6 +13,7 @@ from scipy.special import stdtrit
 from pipeline.core.errors import counted, some_of
 from pipeline.core.schema import BLANK
 from pipeline.data.photo_table import NO_LABEL, PhotoTable
+from pipeline.data.splits.lookalikes import Lookalikes
 from pipeline.evaluation.review.held_out import HeldOutTags
 from pipeline.evaluation.space import PairSpace
 
@@ -76,6 +77,7 @@ class Review:
     notes: list[str] = field(default_factory=list)
     checked: frozenset[str] = frozenset()
     unit: str = "photo"
+    lookalikes: Lookalikes | None = None
 
     @property
     def columns(self) -> list[str]:

@@ -9,13 +9,11 @@ from pipeline.core.errors import counted
 from pipeline.core.wording import option
 from pipeline.data.listing import Listing
 from pipeline.data.photo_table import PhotoTable
-from pipeline.data.splits.copies import duplicates_cover_whole_pairs, group_names
-from pipeline.encoders.features.cache import open_cache
 from pipeline.evaluation.review.accuracy import Review
 from pipeline.runtime.saved_model import SavedModel
 from pipeline.training.dataset import Dataset
 from pipeline.training.open_world import refit
-from pipeline.training.shots import SHOT_COLOUR, repeated_shots
+from pipeline.training.shots import lookalikes_in
 from pipeline.training.tagging.cross_validation import RESTOCKING, CrossValidation, cross_validate
 from pipeline.training.tagging.exporting import MeasuredModel, finished_model
 from pipeline.training.tagging.familiarity import familiarity_of
@@ -23,7 +21,8 @@ from pipeline.training.tagging.familiarity import familiarity_of
 
 def fit_facet(listing: Listing, table: PhotoTable, datasets: Sequence[Dataset], seed: int) -> tuple[SavedModel, Review]:
     """Return the model and its review. `table` has the listing's photos, all in train, and `datasets` are its views."""
-    groups, notes = _held_out_groups(listing, datasets[0])
+    lookalikes, notes = lookalikes_in(listing, datasets[0])
+    groups = lookalikes.groups
     is_test = np.array([photo.split == "test" for photo in listing.photos])
     result = cross_validate(table, datasets, groups, seed, is_test)
     unit = "product" if any(photo.group for photo in table.photos) else "photo"
@@ -34,7 +33,7 @@ def fit_facet(listing: Listing, table: PhotoTable, datasets: Sequence[Dataset], 
     notes += _notes_on_measuring(result, np.array(groups), is_test)
     notes.append(f"The saved model was then trained on all {counted(len(table.photos), 'labelled photo')}.")
     checked = frozenset(photo.sha256 for photo in table.photos if photo.image in listing.checked)
-    review = Review(table, groups, result.measured, result.tags, method, notes, checked, unit)
+    review = Review(table, groups, result.measured, result.tags, method, notes, checked, unit, lookalikes)
     review = replace(review, notes=_restocking_advice(review, replace(review, measured=result.restocking)) + notes)
     models = []
     for data, (metadata, operating_points, metrics) in zip(datasets, result.attributes, strict=True):
@@ -42,23 +41,6 @@ def fit_facet(listing: Listing, table: PhotoTable, datasets: Sequence[Dataset], 
         models.append(MeasuredModel(trained, operating_points, metrics))
     model = finished_model(table.schema, models, datasets[0], familiarity_of(datasets[0], groups))
     return replace(model, summary="\n".join(review.summary())), review
-
-
-def _held_out_groups(listing: Listing, data: Dataset) -> tuple[list[str], list[str]]:
-    """Return each row's group of a product, its copies and its repeated shots, and what to tell the user of them."""
-    rows, notes = data.manifest.rows, []
-    copies = [] if duplicates_cover_whole_pairs(rows, listing.copies) else listing.copies
-    colours = np.array([list(listing.colours[row.sha256]) for row in rows])
-    shots, has_all_shots = repeated_shots(open_cache(data.features), rows, colours, SHOT_COLOUR, copies)
-    groups = group_names(rows, [*copies, *shots])
-    if copies != listing.copies or not (has_all_shots or listing.group_column):
-        notes.append(
-            "In many combinations the photos are all much alike, and cannot be held out together. If they show one "
-            "product, they flatter the figures: label other products too."
-        )
-    if joined := len(set(group_names(rows))) - len(set(groups)):
-        notes.append(f"Near copies and repeated shots, which were held out with their originals: {joined:,}.")
-    return groups, notes
 
 
 def _notes_on_measuring(result: CrossValidation, groups: np.ndarray, is_test: np.ndarray) -> list[str]:
