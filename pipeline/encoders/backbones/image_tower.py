@@ -5,6 +5,7 @@ al., "Sigmoid Loss for Language Image Pre-Training" (2023). SigLIP 2: Tschannen 
 """
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,20 @@ from torch import Tensor, nn
 from transformers import CLIPVisionConfig, CLIPVisionModel, SiglipVisionConfig, SiglipVisionModel
 
 from pipeline.encoders.backbones.token_merging import Tokens
-from pipeline.encoders.base import Normalise, StagedEncoder, stage_levels
+from pipeline.encoders.base import Encoder, Normalise, stage_levels
 from pipeline.encoders.registry import family_of
+from pipeline.encoders.tokens import TOKENS
 from pipeline.encoders.weight_files import load_part
 from pipeline.runtime.spec import LAST_STAGE, STAGES, FeatureSpec
 
 
-class ImageTower(StagedEncoder):
-    """Its maps are the patch tokens of five evenly spaced blocks, and its embedding is the one that text is matched to.
+class ImageTower(Encoder):
+    """Its arrays are the mean patch token at four evenly spaced levels, and the embedding that text is matched to.
 
-    Tokens are wide, so they are pooled by their mean alone. Weights are stored under the names of the hub's files.
-    If the spec's config has `kept_tokens`, each block merges the patch tokens down to its number there.
+    Level n is what block n leaves, and level 0 the embedded patches. Weights are stored under the names of the hub's
+    files. If the spec's config has `kept_tokens`, each block merges the patch tokens down to its number there. If it
+    has `token_level`, the tokens of that level are one more array.
     """
-
-    arrays = STAGES
 
     def __init__(self, spec: FeatureSpec) -> None:
         super().__init__()
@@ -40,23 +41,40 @@ class ImageTower(StagedEncoder):
         self.visual_projection = nn.Linear(width, projected, bias=False) if is_clip else nn.Identity()
         self.widths = dict.fromkeys(STAGES, width) | {LAST_STAGE: projected if is_clip else width}
         self._is_clip, self._class_tokens = is_clip, 1 if is_clip else 0
-        self._grid_side = spec.crop // net.config.patch_size
-        self._kept_tokens = config.get("kept_tokens") or [self._grid_side**2] * net.config.num_hidden_layers
+        patches = (spec.crop // net.config.patch_size) ** 2
+        self._kept_tokens = config.get("kept_tokens") or [patches] * net.config.num_hidden_layers
+        self._token_level = config.get("token_level")
 
-    def stages(self, pixels: Tensor) -> tuple[list[Tensor], Tensor]:
-        model, last = self.vision_model, len(self._kept_tokens)
-        embedded = model.embeddings(self.normalise(pixels))
-        levels = [Tokens(model.pre_layrnorm(embedded) if self._is_clip else embedded)]
-        for block, kept_patches in zip(model.encoder.layers, self._kept_tokens, strict=True):
-            levels.append(self._run_block(block, levels[-1], self._class_tokens + kept_patches))
-        tokens = {level: levels[level].unmerged() for level in stage_levels(len(levels))}
+    def encode_images(self, pixels: Tensor, arrays: Sequence[str] | None = None) -> dict[str, Tensor]:
+        return self.encode_tokens(self.embedded(pixels), 0)
+
+    def embedded(self, pixels: Tensor) -> Tokens:
+        """Return the tokens of level 0."""
+        embedded = self.vision_model.embeddings(self.normalise(pixels))
+        return Tokens(self.vision_model.pre_layrnorm(embedded) if self._is_clip else embedded)
+
+    def encode_tokens(self, tokens: Tokens, level: int) -> dict[str, Tensor]:
+        """Run the blocks that follow the tokens' level, and return the arrays of that level and of later ones."""
+        levels, last = {level: tokens}, len(self._kept_tokens)
+        for number in range(level, last):
+            block, count = self.vision_model.encoder.layers[number], self._class_tokens + self._kept_tokens[number]
+            levels[number + 1] = self._run_block(block, levels[number], count)
+        early_stages = zip(STAGES[:-1], stage_levels(last + 1), strict=False)
+        arrays = {name: levels[own].mean(self._class_tokens) for name, own in early_stages if own in levels}
+        arrays[LAST_STAGE] = self._embedding(levels[last]).float()
+        if self._token_level in levels:
+            arrays[TOKENS] = levels[self._token_level].packed()
+        return arrays
+
+    def _embedding(self, tokens: Tokens) -> Tensor:
+        """Pool the last tokens. In SigLIP's attention pooling, a merged token counts for all those that it holds."""
+        model = self.vision_model
         if self._is_clip:
-            embedding = self.visual_projection(model.post_layernorm(tokens[last][:, 0]))
-        else:
-            tokens[last] = model.post_layernorm(tokens[last])
-            embedding = model.head(tokens[last])
-        patches = (tokens[level][:, self._class_tokens :] for level in stage_levels(len(levels)))
-        return [own.transpose(1, 2).unflatten(2, (self._grid_side, -1)) for own in patches], embedding
+            return self.visual_projection(model.post_layernorm(tokens.values[:, 0]))
+        head, values = model.head, model.post_layernorm(tokens.values)
+        bias = None if tokens.places is None else tokens.sizes().log().to(values.dtype)
+        pooled = head.attention(head.probe.repeat(values.shape[0], 1, 1), values, values, key_padding_mask=bias)[0]
+        return (pooled + head.mlp(head.layernorm(pooled)))[:, 0]
 
     def _run_block(self, block: Any, tokens: Tokens, count: int) -> Tokens:
         """Run a block, and merge the tokens down to `count` between its attention and its MLP."""

@@ -46,6 +46,24 @@ class Tokens(NamedTuple):
             return self.values
         return _members(self.places, int(self.values.shape[1])).transpose(1, 2).to(self.values.dtype) @ self.values
 
+    def mean(self, skipped: int = 0) -> Tensor:
+        """Return the mean of the original tokens, without the first `skipped`. (images, width), in float32."""
+        if self.places is None:
+            return self.values[:, skipped:].float().mean(1)
+        sizes = self.sizes()[:, skipped:, None]
+        return (self.values[:, skipped:].float() * sizes).sum(1) / sizes.sum(1)
+
+    def packed(self) -> Tensor:
+        """Return one row for each image: its values, and then its places if any tokens were merged."""
+        values = self.values.float().flatten(1)
+        return values if self.places is None else torch.cat([values, self.places.float()], dim=1)
+
+    @classmethod
+    def unpacked(cls, rows: Tensor, count: int, width: int) -> "Tokens":
+        """Undo `packed`, for `count` tokens of that width."""
+        values = rows[:, : count * width].float().reshape(-1, count, width)
+        return cls(values, rows[:, count * width :].long() if int(rows.shape[1]) > count * width else None)
+
     def merged(self, count: int, protected: int = 0) -> "Tokens":
         """Leave `count` tokens, which must be more than half. The first `protected`, such as a class token, stay apart.
 
