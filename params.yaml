@@ -11,6 +11,11 @@ seeds: [0]
 gamma2: 0.25
 gamma3: 0.05
 
+# Also report each open-world model after it has adapted to the unlabelled test photos. It never retrains.
+transductive: false
+# The model that the report's paired differences are taken against. null is the best on validation.
+compare_with: null
+
 device: auto
 memory_gb: null
 plugins: []

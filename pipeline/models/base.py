@@ -92,6 +92,10 @@ class Model(nn.Module, ABC):
         """Return the buffers to set after training, each in turn, to the value with the best validation AUC."""
         return {}
 
+    def feasible_pairs(self) -> Tensor | None:
+        """Return a mask, (states × objects,), of the pairs that stay candidates in the open world, or None for all."""
+        return None
+
     def losses(self, batch: Batch) -> Iterator[Losses]:
         """Yield each step's losses. A step is taken before the next one's losses are asked for."""
         raise CzslError(f"{type(self).__name__} has parameters to train, and no `losses` method. Write one.")
@@ -103,10 +107,6 @@ class ProductModel(Model):
     @abstractmethod
     def primitives(self, features: Tensor) -> tuple[PrimitiveScores[Tensor], PrimitiveScores[Tensor]]:
         """Return the probabilities of states, (images, states), and of objects, (images, objects)."""
-
-    def feasible_pairs(self) -> Tensor | None:
-        """Return a mask, (states × objects,), of the pairs that stay candidates in the open world, or None for all."""
-        return None
 
 
 class PairModel(Model):

@@ -60,6 +60,9 @@ class EndToEnd(Model):
     def steps(self) -> list[Step]:
         return self.head.steps()
 
+    def feasible_pairs(self) -> Tensor | None:
+        return self.head.feasible_pairs()
+
     def losses(self, batch: Batch) -> Iterator[Losses]:
         return self.head.losses(batch._replace(features=self.backbone(batch.features)))
 
@@ -67,9 +70,6 @@ class EndToEnd(Model):
 class EndToEndProduct(EndToEnd, ProductModel):
     def primitives(self, features: Tensor) -> tuple[PrimitiveScores[Tensor], PrimitiveScores[Tensor]]:
         return self.head.primitives(self.backbone(features))
-
-    def feasible_pairs(self) -> Tensor | None:
-        return self.head.feasible_pairs()
 
 
 class EndToEndPairs(EndToEnd, PairModel):

@@ -44,6 +44,7 @@ class DatasetParams(Settings):
 
     gamma2: Share = 0.25
     gamma3: Share = 0.05
+    transductive: bool = False
     download: DownloadSettings = DownloadSettings()
     extract: ExtractSettings = ExtractSettings()
     embed: EmbedSettings = EmbedSettings()
@@ -118,6 +119,7 @@ class Params(DatasetParams):
     episodic_models: list[str] = ["meta-facet", "metacgl", "visprod"]
     modes: Annotated[list[Literal["ff", "end-to-end"]], Field(min_length=1)] = ["ff"]
     seeds: Annotated[list[Annotated[Whole, Field(lt=2**63)]], Field(min_length=1)] = [0]
+    compare_with: str | None = None
     device: Annotated[str, AfterValidator(known_device)] = "auto"
     memory_gb: Positive | None = None
     distributed: DistributedSettings = DistributedSettings()

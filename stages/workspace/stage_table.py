@@ -26,7 +26,7 @@ STAGES = {
     "extract": Stage("extract:extract", params=("backbone",), folder="features"),
     "embed": Stage("embed:embed", params=("vectors", "needed"), folder="features"),
     "train": Stage("train:train", OPEN_WORLD, ("model", "training"), ("extract",), "models"),
-    "infer": Stage("infer:infer", OPEN_WORLD, ("model",), ("extract", "train"), "scores"),
+    "infer": Stage("infer:infer", OPEN_WORLD, ("model", "transduction"), ("extract", "train"), "scores"),
     "evaluate": Stage("evaluate:evaluate", OPEN_WORLD, _GAMMA, ("infer",)),
     "ablate": Stage("evaluate:ablate", OPEN_WORLD, _GAMMA, ("infer",)),
     "gamma-grid": Stage("evaluate:gamma_grid", OPEN_WORLD, ("gamma_grid", "title"), ("infer",)),
@@ -39,7 +39,7 @@ STAGES = {
     "ablate-episodic": Stage(
         "evaluate_episodic:ablate_episodic", EPISODIC, (*_EPISODES, "training", "title"), ("extract",)
     ),
-    "report": Stage("report:report", params=("listed",), folder=""),
+    "report": Stage("report:report", params=("listed", "reference"), folder=""),
 }
 
 

@@ -77,6 +77,13 @@ def _model_params(workspace: Workspace, run: Run) -> dict[str, Any]:
     return {"model": [run.task, run.model, constructor], "stages": run.entry.stages, "mode": run.mode, "seed": run.seed}
 
 
+def _transduction_params(workspace: Workspace, run: Run) -> dict[str, Any]:
+    """Return whether the scores are adapted at test time too and, if so, the γ at which SAD-SP's are."""
+    settings = workspace.settings(run.dataset)
+    gamma = {"the γ of the adapted scores": [settings.gamma2, settings.gamma3]} if settings.transductive else {}
+    return {"transductive": settings.transductive} | gamma
+
+
 def _listed_runs(workspace: Workspace, run: Run) -> dict[str, Any]:
     models = [workspace.model_names(task) for task in (OPEN_WORLD, EPISODIC)]
     return workspace.params.model_dump(include={"datasets", "modes", "seeds", "overrides"}) | {"models": models}
@@ -106,5 +113,7 @@ GROUPS: dict[str, Callable[[Workspace, Run], dict[str, Any]]] = {
     "model": _model_params,
     "training": training_params,
     "title": lambda _, run: {"title": run.entry.title},
+    "transduction": _transduction_params,
     "listed": _listed_runs,
+    "reference": lambda workspace, _: {"compare_with": workspace.params.compare_with},
 }

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pipeline.core.storage.arrays import Arrays
 from pipeline.encoders.graphs.tracing import traced
 from pipeline.evaluation.space import PairSpace
-from pipeline.models.base import PairModel, ProductModel
+from pipeline.models.base import PairModel
 from pipeline.models.moments import picker
 from pipeline.models.registry import model_entry
 from pipeline.runtime.graph import FEATURES, Graph
@@ -46,7 +46,7 @@ class TorchHead(nn.Module):
         return [output.float().numpy() for output in self(torch.from_numpy(features))]
 
     def feasible_pairs(self) -> np.ndarray | None:
-        feasible = self.model.feasible_pairs() if isinstance(self.model, ProductModel) else None
+        feasible = self.model.feasible_pairs()
         return None if feasible is None else feasible.numpy()
 
     def graph(self) -> Graph:
