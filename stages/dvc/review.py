@@ -16,6 +16,7 @@ from pipeline.data.splits.copies import group_names
 from pipeline.evaluation.blend import Blend
 from pipeline.evaluation.review.accuracy import Review
 from pipeline.evaluation.review.held_out import HeldOutTags
+from pipeline.reports.review.app_command import NEW_FILE, command_to_label, command_to_review, sheets_and_label_file
 from stages.dvc.evaluate import best_open_world_run, gamma_of, open_evaluator
 from stages.dvc.model_selection import RunFilter
 from stages.workspace.layout import Run, Workspace
@@ -52,13 +53,14 @@ def review_of(workspace: Workspace, dataset: str, audit: Audit) -> Review:
 
 
 def command_to_correct(workspace: Workspace, dataset: str) -> str:
-    """Return the `add` that registers the dataset again with one more table, which FILE stands for."""
+    """Return two lines: the command that opens the dataset in the labelling app, and the one that trains on that."""
     if (source := workspace.params.sources.get(dataset)) is None:
-        return "czsl-stage add NAME FILE && dvc repro"
+        return f"{command_to_label(['PHOTOS'])}\nczsl-stage add NAME {NEW_FILE} && dvc repro"
     if source.joins in workspace.params.sources:
         return command_to_correct(workspace, str(source.joins))
-    words = ["czsl-stage", "add", dataset, source.path, *source.corrections, "FILE", *source.flags()]
-    return f"{shlex.join(words)} && dvc repro"
+    sheets, label_file = sheets_and_label_file(source)
+    add = shlex.join(["czsl-stage", "add", dataset, *sheets, label_file, *source.flags()])
+    return f"{command_to_review(source)}\n{add} && dvc repro"
 
 
 def _test_tags(workspace: Workspace, run: Run) -> HeldOutTags:

@@ -1,7 +1,7 @@
 """Plain figures, several state columns as one answer, and the review of a workspace's dataset."""
 
+import html
 import itertools
-import json
 import re
 from pathlib import Path
 
@@ -88,12 +88,8 @@ def test_a_blank_label_is_no_tag_and_gives_its_mass_to_the_other_label(seed, fli
     assert after[:, 0] / after[:, 1] == pytest.approx(before[:, 0] / before[:, 2])
 
 
-def page_data(path):
-    return json.loads(re.search(r'application/json">(.*?)</script>', Path(path).read_text(), re.S)[1])
-
-
 @pytest.mark.slow
-def test_the_report_leads_with_the_figures_of_predicts_model_and_links_a_page_whose_table_add_reads(
+def test_the_report_leads_with_the_figures_of_predicts_model_and_links_a_page_that_says_how_to_correct(
     workspace, blank_plots, tmp_path
 ):
     set_params(workspace, models=["visprod-pp"], episodic_models=[])
@@ -111,13 +107,12 @@ def test_the_report_leads_with_the_figures_of_predicts_model_and_links_a_page_wh
         lead = Path("reports", page).read_text().partition("In the open world")[0]
         assert f"'state' is right on {right:.0%}" in lead
         assert f"]({link})" in lead
-    data = page_data("reports/datasets/toy/review.html")
-    card = data["cards"][data["sections"][-1]["cards"][0]]
-    assert (card["photos"], card["labels"]) == ([str(table.parent / "images/008.png")], ["teal", "right"])
-    suggested_labels = card["suggestions"][0][0]
-    correction = [*card["photos"], *suggested_labels, "", "yes", card["contents"][0], data["version"]]
-    write_table(Path("saved.csv"), [data["header"], correction])
-    czsl(*data["command"].partition(" &&")[0].replace("FILE", "saved.csv").split()[1:])
+    page = html.unescape(Path("reports/datasets/toy/review.html").read_text())
+    first_suspect = page.partition("<h2>Probably mislabelled")[2].partition("</article>")[0]
+    assert re.search(r">008.png<.*>teal · right<.*looks like 'red'", first_suspect)
+    header = ["image", "state", "object", "czsl_corrections"]
+    write_table(Path("reviewed.csv"), [header, [table.parent / "images/008.png", "red", "right", 2]])
+    czsl(*re.search("czsl-stage (add .*) &&", page)[1].split())
     after = read_table(Path("data/raw/toy/manifest.csv"))
     assert (after["state"][8], list(after["split"])) == ("red", list(rows["split"]))
 
@@ -149,7 +144,7 @@ def test_a_workspace_learns_every_state_column_and_a_label_that_only_half_labell
     every = read_table(czsl("predict", "--dataset", "toy", "--model", "compcos", "--top-k", 99, images[0]).stdout)
     assert sorted(map(tuple, every[["state", "Frame", "object"]].values)) == sorted(kinds)
 
-    header = page_data("reports/datasets/toy-frame/review.html")["header"]
+    header = ["image", "state:Frame", "object", "group", "rechecked", "content", "czsl_corrections"]
     saved = write_table(tmp_path / "saved.csv", [header, [images[0], "dark", "left", "", "no", "", 2]])
     czsl("add", "toy", table, saved, "--state-column", "state", "--state-column", "frame")
     assert [read_table(Path(f"data/raw/{x}/manifest.csv"))["state"][0] for x in ("toy", "toy-frame")] == ["red", "dark"]

@@ -11,43 +11,42 @@ from pipeline.data.photo_table import NO_LABEL
 from pipeline.evaluation.review.accuracy import Accuracy, Review
 from pipeline.evaluation.review.held_out import HeldOutTags
 from pipeline.evaluation.review.mistakes import confusions, label_odds, suspects, what_to_label
-from pipeline.reports.review.page import Card, Page, Suggestion, section
+from pipeline.reports.review.markup import Markup, element, table_of
+from pipeline.reports.review.page import Card, Page, Section, Suggestion
 
 MOST_SUSPECTS = 1000
 MOST_CONFUSIONS, PHOTOS_A_CONFUSION = 10, 8
 MOST_NEEDS = 8
-NEEDS_TEXT = "More photos would help these labels most. If two labels mean the same, merge them in your table."
+NEEDS_TEXT = "More photos would help these labels most. If two labels mean the same, merge them."
 NONE_FOUND = "None were found."
 
 
 def model_page(review: Review, title: str, command: str, by_name: bool = False) -> Page:
     cards = _Cards(review)
-    figures = [[name, _figure(known), _figure(new)] for name, known, new in review.figures() if known or new]
-    tables = [_label_table(review, column) for column in review.learnt]
+    tables = element("div.tables", *(element("div", _label_table(review, column)) for column in review.learnt))
     needs = what_to_label(review)[:MOST_NEEDS]
-    confused = []
+    confused = {}
     for column, label, tag, entries in confusions(review, MOST_CONFUSIONS):
         names, count = review.names[column], counted(len(entries.rows), review.unit)
         text = f"{review.columns[column]} '{names[label]}' is taken for '{names[tag]}': {count}"
-        confused.append({"text": text, "cards": cards.of(entries, PHOTOS_A_CONFUSION)})
+        confused[text] = cards.of(entries, PHOTOS_A_CONFUSION)
     doubted = suspects(review)
     advice = (
         f"For {counted(len(doubted.rows), review.unit)}, a model that had not seen the photo found its label unlikely. "
-        "The likeliest mistakes come first. Keep a label that is right, and it will not be listed again."
+        "The likeliest mistakes come first. Confirm a right label in the app, and it will not be listed again."
     )
     if len(doubted.rows) > MOST_SUSPECTS:
         advice += f" The page leaves out all but the first {MOST_SUSPECTS:,}: correct these, and train again for more."
     doubted_cards = cards.of(doubted, MOST_SUSPECTS)
+    needs_list = element("ol", *(element("li", need) for need in needs))
     sections = [
-        section("figures", "How often it is right", [*review.by_label(), *review.remarks()], rows=figures),
-        section("list", "What to label next", [NEEDS_TEXT if needs else "No label stands out."], rows=needs),
-        section("labels", "Each label", ["The weakest come first."], tables=tables),
-        section("confusions", "Confusions", [] if confused else [NONE_FOUND], rows=confused),
-        section("cards", "Probably mislabelled", [advice if doubted_cards else NONE_FOUND], cards=doubted_cards),
+        Section("How often it is right", [*review.by_label(), *review.remarks()], _figures_table(review)),
+        Section("What to label next", [NEEDS_TEXT if needs else "No label stands out."], needs_list),
+        Section("Each label", ["The weakest come first."], tables),
+        Section("Confusions", [] if confused else [NONE_FOUND], folds=confused),
+        Section("Probably mislabelled", [advice if doubted_cards else NONE_FOUND], cards=doubted_cards),
     ]
-    schema = review.table.schema
-    choices = [attribute.real_labels for attribute in schema.attributes]
-    return Page(title, review.columns, choices, command, by_name or len(schema.states) > 1, sections)
+    return Page(title, command, sections)
 
 
 def held_out_table(review: Review) -> str:
@@ -77,13 +76,28 @@ def _names(review: Review, labels: np.ndarray) -> list[str]:
     return ["" if label == NO_LABEL else attribute.text_of(label) for attribute, label in pairs]
 
 
-def _figure(accuracy: Accuracy | None) -> dict[str, Any] | None:
-    return accuracy._asdict() | {"text": str(accuracy)} if accuracy else None
+def _figure(accuracy: Accuracy | None, with_count: bool = False) -> Markup:
+    """Return a share in words, above a bar that shows its interval."""
+    if not accuracy:
+        return element("span.note", "too few to measure")
+    band = element("span", style=f"left: {accuracy.low:.1%}; width: {accuracy.high - accuracy.low:.1%}")
+    bar = element("div.bar", band, element("span.mark", style=f"left: {accuracy.share:.1%}"))
+    count = element("small", f"{accuracy.cases:,} held out") if with_count else None
+    return element("div.figure", str(accuracy), bar, count)
 
 
-def _label_table(review: Review, column: int) -> dict[str, Any]:
-    rows = [[row.label, row.products, _figure(row.accuracy), row.taken_for] for row in review.label_figures(column)]
-    return {"column": review.columns[column], "rows": rows}
+def _figures_table(review: Review) -> Markup | None:
+    figures = [(name, known, new) for name, known, new in review.figures() if known or new]
+    has_new = any(new for _, _, new in figures)
+    header = ["Label", "Known combinations", "New combinations"] if has_new else ["Label", "Right"]
+    rows = [[name, _figure(known, True), _figure(new, True)][: len(header)] for name, known, new in figures]
+    return element("div.figures", table_of(header, rows)) if rows else None
+
+
+def _label_table(review: Review, column: int) -> Markup:
+    figures = review.label_figures(column)
+    rows = [[row.label, f"{row.products:,}", _figure(row.accuracy), row.taken_for] for row in figures]
+    return table_of([review.columns[column], "Labelled", "Right", "Taken for"], rows)
 
 
 class _Cards:
@@ -99,13 +113,11 @@ class _Cards:
         return [self._card(tags.only(np.array([entry]))) for entry in range(min(count, len(tags.rows)))]
 
     def _card(self, entry: HeldOutTags) -> Card:
-        """Return a card that offers to replace the least likely label alone, or to take the model's whole tag."""
+        """Return a card that names the least likely label, and gives the model's whole tag."""
         review, table = self._review, self._review.table
         labels, tag = _names(review, entry.labels[0]), _names(review, entry.tags[0])
         worst = int(label_odds(review, entry)[0].argmin())
-        corrected = [*labels[:worst], tag[worst], *labels[worst + 1 :]]
-        suggestions = [] if corrected == tag else [Suggestion(corrected, None)]
-        suggestions.append(Suggestion(tag, float(entry.scores[0])))
+        suggestions = [Suggestion(tag, float(entry.scores[0]))]
         photos = self._photos_of[table.first_of_product[entry.rows[0]]]
         note = f"Labelled '{labels[worst]}', and looks like '{tag[worst]}'."
         return Card([str(table.path_of(photo)) for photo in photos], photos[0].group, labels, suggestions, note)

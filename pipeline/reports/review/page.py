@@ -1,39 +1,32 @@
-"""The review page as one HTML file. page.js builds it from the data, so that no label is ever read as markup."""
+"""A report on tags or on a model, as one HTML file that has no script and uses no network."""
 
 import base64
-import functools
-import hashlib
 import io
-import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pipeline.core.errors import CzslError
 from pipeline.core.parallel import batched, ordered_map, usable_cores
-from pipeline.core.storage.digests import value_digest
 from pipeline.data.images.decoding import BadImageError, decode, read_bytes
-from pipeline.data.reading.corrections import CORRECTIONS, content_of, corrections_header
+from pipeline.reports.review.markup import Markup, element, joined
 
 MOST_PHOTOS = 5000
 PHOTOS_A_PRODUCT = 4
 # The side of a thumbnail, and of one on a page with more than `MANY` of them.
 SIDE, SMALL_SIDE, MANY = 320, 208, 1000
-ASSETS = tuple(Path(__file__).with_suffix(suffix) for suffix in (".html", ".css", ".js"))
+FRAME, STYLE = Path(__file__).with_suffix(".html"), Path(__file__).with_suffix(".css")
 
 
 class Suggestion(NamedTuple):
     labels: list[str]
-    score: float | None
+    score: float
 
 
 @dataclass(frozen=True)
 class Card:
-    """A photo or a product to check. `labels` are what accepting it saves: each state column's, then the object.
-
-    A labelled photo has no `score`.
-    """
+    """A photo or a product. `labels` are each state column's and then the object. A labelled photo has no `score`."""
 
     photos: list[str]
     group: str
@@ -49,51 +42,80 @@ class Card:
 
 
 @dataclass(frozen=True)
-class Page:
-    """A review page. `choices` are each column's labels, and `command` holds FILE where the saved table goes.
-
-    With `by_name`, the saved table names its columns after the attributes. `sections` come from `section`.
-    """
+class Section:
+    """A part of a page: its `text`, any `content` such as a table, its `cards`, and `folds` of cards by title."""
 
     title: str
-    columns: list[str]
-    choices: list[list[str]]
+    text: list[str]
+    content: Markup | None = None
+    cards: list[Card] = field(default_factory=list)
+    folds: dict[str, list[Card]] = field(default_factory=dict)
+
+    def every_card(self) -> Iterator[Card]:
+        for cards in (self.cards, *self.folds.values()):
+            yield from cards
+
+
+@dataclass(frozen=True)
+class Page:
+    """A report. `command` opens the labelling app on its photos."""
+
+    title: str
     command: str
-    by_name: bool
-    sections: list[dict[str, Any]]
+    sections: list[Section]
 
     def html(self) -> bytes:
-        cards: dict[str, Card] = {}
-        content_at = functools.cache(content_of)
-
-        def key_of(card: Card) -> str:
-            """Return the key under which the browser keeps a decision. Other photos at these paths get another."""
-            key = value_digest(card.photos, list(map(content_at, card.photos)))[:12]
-            cards.setdefault(key, card)
-            return key
-
-        sections = json.loads(json.dumps(self.sections, default=key_of))
-        pictures = _thumbnails([photo for card in cards.values() for photo in card.shown])
-
-        def card_data(card: Card) -> dict[str, Any]:
-            shown = [pictures[photo] for photo in card.shown]
-            return vars(card) | {"pictures": shown, "contents": list(map(content_at, card.photos))}
-
-        data = vars(self) | {
-            "sections": sections,
-            "header": corrections_header(self.columns, self.by_name),
-            "version": CORRECTIONS.version,
-            "cards": {key: card_data(card) for key, card in cards.items()},
-        }
-        frame, style, script = (path.read_text(encoding="utf-8") for path in ASSETS)
-        digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-        text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
-        return frame.format(style=style, script=script, digest=digest, data=text).encode()
+        pictures = _thumbnails([photo for part in self.sections for card in part.every_card() for photo in card.shown])
+        places = {f"part{number}": section for number, section in enumerate(self.sections)}
+        links = [element("a", section.title, href=f"#{place}") for place, section in places.items()]
+        page = FRAME.read_text(encoding="utf-8").format(
+            style=STYLE.read_text(encoding="utf-8"),
+            title=joined([self.title]),
+            links=joined(links if len(links) > 1 else []),
+            command=joined([self.command]),
+            sections=joined(_section(section, place, pictures) for place, section in places.items()),
+        )
+        return page.encode(errors="replace")
 
 
-def section(kind: str, title: str, text: list[str], **content: Any) -> dict[str, Any]:
-    """Return a part of a page. page.js draws each `kind` from its own `content`, which may hold cards."""
-    return {"kind": kind, "title": title, "text": text, **content}
+def _section(section: Section, place: str, pictures: dict[str, str]) -> Markup:
+    def grid(cards: list[Card]) -> Markup:
+        return element("div.cards", *(_card(card, pictures) for card in cards))
+
+    def fold(title: str, cards: list[Card]) -> Markup:
+        strip = element("div.strip", *(_picture(pictures[card.photos[0]]) for card in cards))
+        return element("details", element("summary", title, strip), grid(cards))
+
+    return element(
+        "section",
+        element("h2", section.title),
+        *(element("p", line) for line in section.text),
+        section.content,
+        element("div.confusions", *(fold(title, cards) for title, cards in section.folds.items())),
+        grid(section.cards) if section.cards else None,
+        id=place,
+    )
+
+
+def _card(card: Card, pictures: dict[str, str]) -> Markup:
+    def line(kind: str, labels: list[str], score: float | None) -> Markup:
+        words = element("span", " · ".join(filter(None, labels)))
+        return element(f"p.line.{kind}", words, None if score is None else element("span", f"{score:.2f}"))
+
+    name = card.group or Path(card.photos[0]).name
+    return element(
+        "article.card",
+        element("span.badge", "unfamiliar") if card.unfamiliar else None,
+        element("div.pictures", *(_picture(pictures[photo]) for photo in card.shown)),
+        element("p.name", f"{name} ({len(card.photos)} photos)" if len(card.photos) > 1 else name),
+        line("labels", card.labels, card.score),
+        element("p.note", card.note) if card.note else None,
+        *(line("note", *suggestion) for suggestion in card.suggestions),
+    )
+
+
+def _picture(data_url: str) -> Markup:
+    return element("img", src=data_url, alt="") if data_url else element("span", "The photo is missing.")
 
 
 def require_page_path(path: Path) -> None:

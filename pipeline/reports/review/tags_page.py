@@ -1,4 +1,4 @@
-"""The review page for new tags."""
+"""The report on new tags."""
 
 import heapq
 import os
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pipeline.core.errors import counted
 from pipeline.core.schema import Schema
-from pipeline.reports.review.page import MOST_PHOTOS, Card, Page, Suggestion, section
+from pipeline.reports.review.page import MOST_PHOTOS, Card, Page, Section, Suggestion
 from pipeline.runtime.tags import Tag
 
 SUGGESTIONS = 4
@@ -49,6 +49,4 @@ class DoubtfulCards:
                 f"A page holds {MOST_PHOTOS:,} photos, so it leaves out the {counted(left_out, self._unit)} that least "
                 "need a look. The CSV has them all."
             )
-        choices = [attribute.real_labels for attribute in schema.attributes]
-        sections = [section("cards", "New tags", [" ".join(text)], cards=cards)]
-        return Page("Review new tags", schema.names, choices, command, len(schema.states) > 1, sections)
+        return Page("New tags", command, [Section(" · ".join(schema.names), [" ".join(text)], cards=cards)])
