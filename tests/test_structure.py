@@ -12,7 +12,8 @@ from toys import ROOT
 # A package may import from itself and from those before it.
 LAYERS = [
     *(f"pipeline.{name}" for name in ("core", "data", "evaluation", "runtime", "encoders", "models", "training")),
-    *("pipeline.reports", "stages.workspace", "stages.dvc", "stages.commands"),
+    *("pipeline.labelling", "pipeline.review", "pipeline.reports"),
+    *("stages.workspace", "stages.dvc", "stages.web", "stages.commands"),
 ]
 FILES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): path
