@@ -31,12 +31,6 @@ def _limit_option(name: str, text: str) -> shared.Decorator:
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free port.")
 @click.option("--proxy-host", multiple=True, metavar="NAME", help="A name by which a proxy on this machine is reached.")
 @click.option("--allowed", type=PATH, metavar="TABLE", help="Choose only among this table's states and objects.")
-@click.option(
-    "--unseen-share",
-    type=click.FloatRange(0, 1),
-    metavar="SHARE",
-    help="The share of the photos that you expect to show a combination that training did not.",
-)
 @_limit_option("images", "Photos in one request.")
 @_limit_option("megabytes", "The size of one request.")
 @_limit_option("megapixels", "The size of one photo.")
@@ -48,7 +42,6 @@ def command(
     port: int,
     proxy_host: tuple[str, ...],
     allowed: Path | None,
-    unseen_share: float | None,
     device: str | None,
     **limits: int,
 ) -> None:
@@ -60,7 +53,7 @@ def command(
     model, device = read_model(folder), device or "auto"
     spaces = allowed_spaces(model, read_allowed(allowed, None) if allowed else None)
     tagger = open_tagger(model, device, origin=folder)
-    app = tagging_app(tagger, spaces, Limits(**limits), unseen_share, is_cpu(device))
+    app = tagging_app(tagger, spaces, Limits(**limits), is_cpu(device))
     listener = listen(host, port)
     if not is_loopback(listener.getsockname()[0]):
         log.warning("Anyone who can reach this port can use the model: the server has no login and no TLS.")

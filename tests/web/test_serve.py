@@ -10,7 +10,6 @@ import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -76,14 +75,14 @@ class Gate:
     """Holds the model up until it is opened, and notes the size of each batch."""
 
     def __init__(self, tagger):
-        self.reached, self.opened, self.batches, self._scored = threading.Event(), threading.Event(), [], tagger.scored
-        tagger.scored = self
+        self.reached, self.opened, self.batches = threading.Event(), threading.Event(), []
+        self._features, tagger.features = tagger.features, self
 
     def __call__(self, photos, *rest):
         self.batches.append(len(photos))
         self.reached.set()
         assert self.opened.wait(PATIENCE)
-        return self._scored(photos, *rest)
+        return self._features(photos, *rest)
 
 
 def post(address, photos=PHOTOS, **options):
@@ -110,11 +109,11 @@ def eventually(condition):
 
 
 def test_the_answer_is_predicts_under_the_users_column_names(serve, tagger):
-    results = post(serve(), top_k=3, details=True).json()["results"]
+    results = post(serve(), top_k=3, unseen_share=0.9, details=True).json()["results"]
     assert [result["image"] for result in results] == list(PHOTOS)
     assert len({str(result["tags"]) for result in results}) > 3
     for result, photo in zip(results, PHOTOS.values(), strict=True):
-        tags = tagger.predict(photo, top_k=3, details=True)
+        tags = tagger.predict(photo, top_k=3, unseen_share=0.9, details=True)
         assert result["unfamiliar"] == tags[0].unfamiliar
         assert result["probabilities"]["Colour"] == pytest.approx(tags[0].probabilities["Colour"], abs=1e-5)
         for answer, tag in zip([result, *result["alternatives"]], tags, strict=True):
@@ -124,8 +123,8 @@ def test_the_answer_is_predicts_under_the_users_column_names(serve, tagger):
 
 
 def test_a_product_is_the_mean_of_its_familiar_photos(serve):
-    noise = Image.fromarray(np.random.default_rng(0).integers(0, 2, (32, 32, 3), np.uint8) * 255)
-    address, photos = serve(), {"chart.png": encoded(noise.resize((8, 8), Image.Resampling.NEAREST)), **PHOTOS}
+    chart = Image.fromarray((np.indices((24, 24)).sum(0) // 2 % 2 * 255).astype(np.uint8))
+    address, photos = serve(), {"chart.png": encoded(chart), **PHOTOS}
     each = post(address, photos, details=True).json()["results"]
     familiar = [result for result in each if not result["unfamiliar"]]
     assert 1 < len(familiar) < len(each)
@@ -137,8 +136,8 @@ def test_a_product_is_the_mean_of_its_familiar_photos(serve):
 
 def test_requests_that_share_a_batch_keep_their_own_answers_and_failures(serve, tagger):
     address, odd = serve(), encoded(picture("red", "box", 1))
-    expected, scored = [result["tags"] for result in post(address).json()["results"]], tagger.scored
-    tagger.scored = lambda photos, *rest: 1 / 0 if odd in [x.content for x in photos] else scored(photos, *rest)
+    expected, encode = [result["tags"] for result in post(address).json()["results"]], tagger.features
+    tagger.features = lambda photos, *rest: 1 / 0 if odd in [x.content for x in photos] else encode(photos, *rest)
     gate, contents = Gate(tagger), [PHOTO, odd, b"text", *list(PHOTOS.values())[1:]]
     with contextlib.ExitStack() as stack:
         bodies = [BODY.replace(PHOTO, content) for content in contents]
@@ -216,7 +215,7 @@ def test_a_slow_client_loses_its_place(serve, trickles):
         assert slow.getresponse().status == 408
 
 
-def test_the_photos_of_a_client_that_left_are_not_scored(serve, tagger, caplog):
+def test_the_photos_of_a_client_that_left_are_not_encoded(serve, tagger, caplog):
     gate, address = Gate(tagger), serve(requests=1)
     body = BODY[: BODY.rindex(b"\r\n--") + 2] * 19 + BODY
     with begun(address, len(body), body):
@@ -265,14 +264,13 @@ def test_a_busy_port_is_named(model):
 def test_the_command_serves_without_torch_and_ends_quietly(model, tmp_path):
     allowed = write_table(tmp_path / "allowed.csv", [("state", "object"), ("teal", "box"), ("pink", "top")])
     (photo := tmp_path / "a.png").write_bytes(PHOTO)
-    flags = ["--from", model, "--allowed", allowed, "--unseen-share", "0.1", "--device", "cpu"]
+    flags = ["--from", model, "--allowed", allowed, "--device", "cpu"]
     program = "import sys; sys.modules['torch'] = None; from stages.cli import main; main()"
     command = [sys.executable, "-c", program, "serve", *flags, "--port", "0", "--max-images", "1"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=ROOT) as server:
         try:
             address = re.search(r"http://127\.0\.0\.1:\d+", server.stderr.readline())[0]
-            with ThreadPoolExecutor() as clients:
-                one, many = clients.map(post, [address] * 2, [{"a.png": PHOTO}, PHOTOS])
+            one, many = post(address, {"a.png": PHOTO}), post(address)
         finally:
             server.send_signal(signal.SIGINT)
         assert (server.communicate(timeout=PATIENCE), server.returncode) == (("", ""), 0)

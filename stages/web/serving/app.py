@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Sequence
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import FastAPI, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse, RedirectResponse
@@ -15,26 +16,25 @@ from pipeline import __version__
 from pipeline.data.images.decoding import BadImageError
 from pipeline.evaluation.space import PairSpace
 from pipeline.runtime.tagger import Tagger
-from pipeline.runtime.tags import Scored
 from stages.web.server import error_response, make_app
-from stages.web.serving.answers import Error, Health, Options, Results, results_of
+from stages.web.serving.answers import Answerer
 from stages.web.serving.docs_page import docs_page
+from stages.web.serving.feature_queue import FeatureQueue, TooManyPixelsError
 from stages.web.serving.limits import Admission, Limits
-from stages.web.serving.scoring import ScoringQueue, TooManyPixelsError
+from stages.web.serving.messages import Error, Health, Options, Results
 from stages.web.serving.uploads import BODY_DESCRIPTION, Upload, read_uploads
 
 
-def tagging_app(
-    tagger: Tagger, spaces: list[PairSpace], limits: Limits, unseen_share: float | None = None, on_cpu: bool = True
-) -> FastAPI:
+def tagging_app(tagger: Tagger, spaces: list[PairSpace], limits: Limits, on_cpu: bool = True) -> FastAPI:
     """Return the app that tags uploads with the candidates of `spaces`."""
-    schema, scoring = tagger.model.schema, ScoringQueue(tagger, spaces, unseen_share, on_cpu, limits.megapixels)
+    queue = FeatureQueue(tagger, on_cpu, limits.megapixels)
+    attributes = {x.name: x.real_labels for x in tagger.model.schema.attributes if x.real_labels}
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        scoring.start()
+        queue.start()
         yield
-        scoring.stop()
+        queue.stop()
 
     app = make_app("czsl", description="Tags photos with a saved model.", lifespan=lifespan)
     app.add_middleware(Admission, limits=limits)
@@ -48,14 +48,15 @@ def tagging_app(
     )
     async def predict(request: Request, options: Annotated[Options, Query()]) -> Results:
         """Tag the photos, each of which is a file in a multipart field named `image`."""
+        answerer = Answerer(tagger, spaces, options)
         uploads = await read_uploads(request, limits)
-        photos = await _scored(uploads, scoring, request)
-        return await run_in_threadpool(results_of, [x.name for x in uploads], photos, schema, spaces, options)
+        features = await _features(uploads, queue, request)
+        return await run_in_threadpool(answerer.results, [upload.name for upload in uploads], features)
 
     @app.get("/health", operation_id="health")
     async def health() -> Health:
         """Say that the server is up, and what its model tags. It answers however busy the model is."""
-        return Health(status="ok", version=__version__, attributes={x.name: x.real_labels for x in schema.attributes})
+        return Health(status="ok", version=__version__, attributes=attributes)
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> Response:
@@ -72,9 +73,9 @@ def tagging_app(
     return app
 
 
-async def _scored(uploads: Sequence[Upload], scoring: ScoringQueue, request: Request) -> list[Scored]:
-    """Return each photo's scores, or raise with every bad one's cause. If the client leaves, the work is dropped."""
-    futures = [asyncio.wrap_future(scoring.submit(upload.content)) for upload in uploads]
+async def _features(uploads: Sequence[Upload], queue: FeatureQueue, request: Request) -> list[np.ndarray]:
+    """Return each photo's features, or raise with every bad one's cause. If the client leaves, the work is dropped."""
+    futures = [asyncio.wrap_future(queue.submit(upload.content)) for upload in uploads]
     finished = asyncio.gather(*futures, return_exceptions=True)
     client_left = asyncio.ensure_future(request.receive())  # after the body, nothing else can come
     try:

@@ -1,4 +1,4 @@
-"""Score the photos of all requests in one queue, so that photos which arrive together share a batch."""
+"""Encode the photos of all requests in one queue, so that photos which arrive together share a batch."""
 
 import contextlib
 import math
@@ -8,15 +8,14 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from pipeline.core.parallel import usable_cores
 from pipeline.data.images import codecs
 from pipeline.data.images.decoding import BadImageError, InMemory
-from pipeline.evaluation.space import PairSpace
 from pipeline.runtime.extractor import ACCELERATOR_BATCH, MAX_THREADS
 from pipeline.runtime.tagger import Tagger
-from pipeline.runtime.tags import Scored
 from stages.web.serving.limits import MEGA
 
 CPU_BATCH = 4
@@ -28,19 +27,17 @@ class TooManyPixelsError(BadImageError):
 
 class _Job(NamedTuple):
     content: bytes
-    result: Future[Scored]
+    result: Future[np.ndarray]
 
 
-class ScoringQueue:
-    """Threads that score photos in the order of their arrival: one for each core, or one in all for an accelerator.
+class FeatureQueue:
+    """Threads that encode photos in the order of their arrival: one for each core, or one in all for an accelerator.
 
     A thread takes whatever is waiting, up to a batch, and never waits for a batch to fill.
     """
 
-    def __init__(
-        self, tagger: Tagger, spaces: list[PairSpace], unseen_share: float | None, on_cpu: bool, megapixels: int
-    ) -> None:
-        self._tagger, self._spaces, self._unseen_share, self._megapixels = tagger, spaces, unseen_share, megapixels
+    def __init__(self, tagger: Tagger, on_cpu: bool, megapixels: int) -> None:
+        self._tagger, self._megapixels = tagger, megapixels
         self._batch_size = CPU_BATCH if on_cpu else ACCELERATOR_BATCH
         self._waiting: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         count = min(usable_cores(), MAX_THREADS) if on_cpu else 1
@@ -51,13 +48,13 @@ class ScoringQueue:
             thread.start()
 
     def stop(self) -> None:
-        """Return once the photos that are waiting have been scored."""
+        """Return once the photos that are waiting have been encoded."""
         self._waiting.put(None)
         for thread in self._threads:
             thread.join()
 
-    def submit(self, content: bytes) -> Future[Scored]:
-        """Return the future scores of one photo's file, or its `BadImageError`. Cancelling it saves the work."""
+    def submit(self, content: bytes) -> Future[np.ndarray]:
+        """Return a file's future features, (all arrays,), or its `BadImageError`. Cancelling saves the work."""
         job = _Job(content, Future())
         self._waiting.put(job)
         return job.result
@@ -83,7 +80,7 @@ class ScoringQueue:
     def _finish(self, jobs: list[_Job]) -> None:
         """Give every job a result. A failure that was not foreseen goes only to the job that causes it."""
         try:
-            self._score(jobs)
+            self._encode(jobs)
         except Exception as error:
             unfinished = [job for job in jobs if not job.result.done()]
             for job in unfinished:
@@ -92,7 +89,7 @@ class ScoringQueue:
                 else:
                     self._finish([job])
 
-    def _score(self, jobs: list[_Job]) -> None:
+    def _encode(self, jobs: list[_Job]) -> None:
         results, photos = {}, []
         for place, job in enumerate(jobs):
             if _stated_pixels(job.content) > self._megapixels * MEGA:
@@ -104,9 +101,9 @@ class ScoringQueue:
         def unreadable(name: Path, cause: str) -> None:
             results[name].set_exception(BadImageError(cause))
 
-        for scored in self._tagger.scored(photos, self._spaces, self._unseen_share, unreadable):
-            for row, name in enumerate(scored.images):
-                results[name].set_result(scored.only([row]))
+        for names, features in self._tagger.features(photos, unreadable):
+            for name, row in zip(names, features, strict=True):
+                results[name].set_result(row)
 
 
 def _stated_pixels(content: bytes) -> float:
