@@ -34,7 +34,7 @@ class Tagging:
     """Every product's tags. A labelled product has those of a model that did not see its label.
 
     Each list has an array of (products, real labels) for each attribute: `probabilities`, and `given`, which marks the
-    labels that the person gave. `is_encoded`, (products,), says which products had been encoded. The others have no tag.
+    labels that the person gave. `is_encoded`, (products,), marks the encoded products. The others have no tag.
     """
 
     schema: Schema
