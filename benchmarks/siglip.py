@@ -14,9 +14,9 @@ from pipeline.core.parallel import batched
 from pipeline.core.settings.data import SIGLIP, ExtractSettings
 from pipeline.data.images.files import find_images
 
-PLAIN_BATCH, PLAIN_IMAGES = 32, 96
+PLAIN_BATCH, PLAIN_IMAGES = 32, 64
 # Our time holds the seconds of making the graph, and the plain one none for loading, so ours is given more images.
-IMAGES = {False: 384, True: 1024}
+IMAGES = {False: 192, True: 1024}
 
 
 def plain_way(paths: list[Path]) -> Timed:
