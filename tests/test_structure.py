@@ -25,6 +25,8 @@ TORCH = {"torch", "torchvision", "transformers", "timm"}
 OTHER_LATE_IMPORTS = {
     # An optional dependency.
     ("pipeline.data.images.codecs", "pillow_heif"),
+    # peft takes seconds to import, and only the mode `adapters` needs it.
+    ("pipeline.training.adapters.tuned_dataset", "pipeline.training.adapters.tuning"),
     # Tagging must start quickly, and without the libraries that read tables and the hub.
     ("czsl.taggers", "pipeline.training.tagging.from_names"),
     ("stages.commands.predict", "pipeline.training.tagging.from_names"),
