@@ -20,7 +20,6 @@ from pipeline.models.zero_shot import TEXT_SCALE, PairTable
 CONTEXT = "a photo of"
 # The shares of the unseen pairs that validation may rule out, the least feasible first.
 DROPPED_SHARES = (0.0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95)
-RULED_OUT = -1e4
 
 
 class SoftPrompts(PairModel, SizedByData):
@@ -97,8 +96,11 @@ class SoftPrompts(PairModel, SizedByData):
     def choices(self) -> Choices:
         return {"dropped_share": DROPPED_SHARES}
 
+    def feasible_pairs(self) -> Tensor:
+        return self.ranks >= self.dropped_share
+
     def pair_scores(self, features: Tensor) -> Tensor:
-        return self.table(features).masked_fill(self.ranks < self.dropped_share, RULED_OUT)
+        return self.table(features)
 
 
 class Coop(SoftPrompts):
