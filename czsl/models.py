@@ -4,6 +4,7 @@ from pipeline.core.settings.base import Settings as Options
 from pipeline.evaluation.blend import PrimitiveScores
 from pipeline.models.base import Batch, PairModel, Problem, ProductModel, Step
 from pipeline.models.few_shot import ClosedForm, FewShotModel, FineTuning, Maml
+from pipeline.models.transductive import Transductive
 
-__all__ = ["Batch", "Options", "PairModel", "PrimitiveScores", "Problem", "ProductModel", "Step"]
+__all__ = ["Batch", "Options", "PairModel", "PrimitiveScores", "Problem", "ProductModel", "Step", "Transductive"]
 __all__ += ["ClosedForm", "FewShotModel", "FineTuning", "Maml"]

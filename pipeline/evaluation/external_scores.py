@@ -1,33 +1,20 @@
 """Evaluate anyone's scores, given as arrays or as an .npz file."""
 
 import logging
-import math
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from pipeline.core.errors import CzslError, first_line, suggestion
+from pipeline.core.errors import CzslError
 from pipeline.evaluation.protocol import Evaluation, Metrics
-from pipeline.evaluation.space import PairSpace
-from pipeline.evaluation.top_pairs import dense_top_pairs, product_top_pairs, row_blocks
+from pipeline.evaluation.score_arrays import ARRAYS, ScoredImages, opened_scores
+
+if TYPE_CHECKING:
+    from pipeline.evaluation.external_adaptation import Adaptation
 
 log = logging.getLogger(__name__)
-
-REQUIRED = ("states", "objects", "train_pairs")
-ARRAYS = (*REQUIRED, "state_scores", "object_scores", "pair_scores", "candidate_pairs")
-BLOCK_SCORES = 1 << 22
-
-
-class PairScores(NamedTuple):
-    """Pair scores of shape (images, states, objects), as blocks of whole images."""
-
-    shape: tuple[int, ...]
-    blocks: Iterable[np.ndarray]
 
 
 def evaluate(
@@ -39,69 +26,64 @@ def evaluate(
     object_scores: ArrayLike | None = None,
     pair_scores: ArrayLike | None = None,
     candidate_pairs: ArrayLike | None = None,
+    transductive: Mapping[str, ArrayLike] | None = None,
 ) -> Metrics:
     """Return S, U, HM and AUC by the standard protocol, and `AUC-exact`. Each is in percent, or None if undefined.
 
     `states` and `objects`, (images,), are the true indices, and `train_pairs`, (pairs, 2), the seen (state, object).
     Give `state_scores` (images, states) and `object_scores` (images, objects), whose product is a pair's score, or
     `pair_scores` (images, states, objects). `candidate_pairs`, (pairs, 2), and the seen pairs make a closed world.
+
+    `transductive` holds the validation images' labels and scores, under the same names. With it, the result also has
+    the figures after adaptation to the unlabelled images, such as "AUC (transductive)".
     """
     given = (states, objects, train_pairs, state_scores, object_scores, pair_scores, candidate_pairs)
-    arrays = {name: np.asarray(array) for name, array in zip(ARRAYS, given, strict=True) if array is not None}
-    dense = arrays.pop("pair_scores", None)
-    return _evaluate(arrays, None if dense is None else _in_blocks(dense))
+    images, adaptation = ScoredImages.of(dict(zip(ARRAYS, given, strict=True))), None
+    if transductive is not None:
+        if not isinstance(transductive, Mapping):
+            raise CzslError("`transductive` must be a dict of the validation images' 'states', 'objects' and scores.")
+        try:
+            adaptation = _chosen_on(ScoredImages.of({"train_pairs": train_pairs, **transductive}))
+        except CzslError as error:
+            raise CzslError(f"In `transductive`, {error}") from error
+    return _figures(images, adaptation)
 
 
-def evaluate_file(path: Path) -> Metrics:
-    """Return `evaluate` of the arrays in an .npz file. `pair_scores` is streamed, so it need not fit in memory."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
-            for name in members.keys() - set(ARRAYS):
-                log.warning("%s: the array '%s' is not used. %s", path, name, suggestion(name, ARRAYS))
-            files = {name: archive.open(members[name]) for name in ARRAYS if name in members}
-            dense = _streamed(files.pop("pair_scores")) if "pair_scores" in files else None
-            arrays = {name: np.lib.format.read_array(file, allow_pickle=False) for name, file in files.items()}
-            return _evaluate(arrays, dense)
-    except CzslError as error:
-        raise CzslError(f"{path}: {error}") from error
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise CzslError(
-            f"{path} cannot be read as an .npz of plain numbers: {first_line(error)}. Save it again with numpy.savez."
-        ) from error
+def evaluate_file(path: Path, validation: Path | None = None) -> Metrics:
+    """Return `evaluate` of the arrays in an .npz file. Those in `validation` are its `transductive`."""
+    adaptation = None
+    if validation:
+        with opened_scores(validation) as images:
+            adaptation = _chosen_on(images)
+    with opened_scores(path) as images:
+        return _figures(images, adaptation)
 
 
-def _evaluate(arrays: Mapping[str, np.ndarray], dense: PairScores | None) -> Metrics:
-    for name in REQUIRED:
-        if name not in arrays:
-            raise CzslError(f"the array '{name}' is missing. Add it: docs/evaluation.md lists the arrays.")
-    images, states, objects = _shape(arrays, dense)
-    for name in ("states", "objects"):
-        if arrays[name].shape != (images,):
-            raise CzslError(f"'{name}' has shape {arrays[name].shape}. Give one label for each of {images} images.")
-    truth = _indices("states", arrays["states"], states) * objects + _indices("objects", arrays["objects"], objects)
-    seen = _pairs("train_pairs", arrays["train_pairs"], states, objects)
-    candidates = None
-    if "candidate_pairs" in arrays:
-        candidates = np.union1d(seen, _pairs("candidate_pairs", arrays["candidate_pairs"], states, objects))
-    space = PairSpace(states, objects, seen, candidates)
-    if dense is None:
-        state_scores, object_scores = (_finite(name, arrays[name]) for name in ("state_scores", "object_scores"))
-        top_pairs = product_top_pairs(state_scores, object_scores, space)
-        if min(state_scores.min(), object_scores.min()) < 0:
-            log.warning(
-                "'state_scores' or 'object_scores' hold negative numbers, as logits and log-probabilities do. A pair's "
-                "score is their product, so the figures mean little. Give probabilities, or sums as 'pair_scores'."
-            )
-    else:
-        blocks = (_finite("pair_scores", block).reshape(len(block), -1) for block in dense.blocks)
-        top_pairs = dense_top_pairs(blocks, space)
+def _chosen_on(validation: ScoredImages) -> "Adaptation":
+    from pipeline.evaluation.external_adaptation import Adaptation  # it needs SciPy, which `import czsl` must not
+
+    return Adaptation.chosen_on(validation)
+
+
+def _figures(images: ScoredImages, adaptation: "Adaptation | None") -> Metrics:
+    plain = Evaluation(images.top_pairs(), images.truth, images.space)
+    _warn_of_pitfalls(images, plain)
+    return plain.metrics() | (adaptation.metrics(images, plain) if adaptation else {})
+
+
+def _warn_of_pitfalls(images: ScoredImages, evaluation: Evaluation) -> None:
+    top_pairs, truth, space = evaluation.top_pairs, evaluation.truth, evaluation.space
+    if images.factors and min(scores.min() for scores in images.factors) < 0:
+        log.warning(
+            "'state_scores' or 'object_scores' hold negative numbers, as logits and log-probabilities do. A pair's "
+            "score is their product, so the figures mean little. Give probabilities, or sums as 'pair_scores'."
+        )
     if tied := int((top_pairs.seen.score == top_pairs.unseen.score).sum()):
         log.warning(
             "For %d of %d images the best seen and unseen pairs are tied. Among equal scores the lowest pair wins, "
             "whatever the image shows. Check that the scores are not constant, rounded or clipped.",
             tied,
-            images,
+            len(truth),
         )
     if outside := int((~space.is_candidate[truth]).sum()):
         log.warning("%d images show a pair that is no candidate. They count as wrong.", outside)
@@ -109,63 +91,3 @@ def _evaluate(arrays: Mapping[str, np.ndarray], dense: PairScores | None) -> Met
         log.warning("No image shows an unseen pair, so U, HM and AUC are undefined.")
     elif not (top_pairs.unseen.pair == truth).any():
         log.warning("No image of an unseen pair is right at any bias. The standard protocol then gives S as 0 too.")
-    return Evaluation(top_pairs, truth, space).metrics()
-
-
-def _shape(arrays: Mapping[str, np.ndarray], dense: PairScores | None) -> tuple[int, ...]:
-    """Return the numbers of images, states and objects. Raise unless the scores come in one of the two forms."""
-    factors = [arrays[name].shape for name in ("state_scores", "object_scores") if name in arrays]
-    if len(factors) != (2 if dense is None else 0):
-        raise CzslError("give either 'state_scores' and 'object_scores', or 'pair_scores'.")
-    if dense is not None:
-        if len(dense.shape) != 3 or not all(dense.shape):
-            raise CzslError(f"'pair_scores' has shape {dense.shape}. Give it as images × states × objects.")
-        return dense.shape
-    if any(len(shape) != 2 or not all(shape) for shape in factors) or factors[0][0] != factors[1][0]:
-        raise CzslError(
-            f"'state_scores' and 'object_scores' have shapes {factors[0]} and {factors[1]}. "
-            "Give them as images × states and images × objects."
-        )
-    return (*factors[0], factors[1][1])
-
-
-def _indices(name: str, array: np.ndarray, count: int) -> np.ndarray:
-    if array.dtype.kind not in "iuf" or not ((array == np.round(array)) & (array >= 0) & (array < count)).all():
-        raise CzslError(f"'{name}' must hold whole numbers from 0 to {count - 1}: indices into the scores.")
-    return array.astype(np.int64)
-
-
-def _pairs(name: str, array: np.ndarray, states: int, objects: int) -> np.ndarray:
-    if array.ndim != 2 or array.shape[1] != 2 or not len(array):
-        raise CzslError(f"'{name}' has shape {array.shape}. Give one row of (state, object) for each pair.")
-    return np.unique(_indices(name, array[:, 0], states) * objects + _indices(name, array[:, 1], objects))
-
-
-def _finite(name: str, scores: np.ndarray) -> np.ndarray:
-    if scores.dtype.kind not in "biuf" or not np.isfinite(scores).all():
-        raise CzslError(f"'{name}' must hold finite numbers. To rule pairs out, use 'candidate_pairs'.")
-    return scores
-
-
-def _in_blocks(scores: np.ndarray) -> PairScores:
-    return PairScores(scores.shape, (scores[rows] for rows in _image_blocks(scores.shape)))
-
-
-def _streamed(file: IO[bytes]) -> PairScores:
-    version = np.lib.format.read_magic(file)
-    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    shape, fortran_order, dtype = read_header(file)
-    if fortran_order or dtype.hasobject:  # Fortran order scatters each image's scores, and NumPy refuses objects
-        file.seek(0)
-        return _in_blocks(np.lib.format.read_array(file, allow_pickle=False))
-
-    def read_block(rows: slice) -> np.ndarray:
-        block_shape = (min(rows.stop, shape[0]) - rows.start, *shape[1:])
-        return np.frombuffer(file.read(math.prod(block_shape) * dtype.itemsize), dtype).reshape(block_shape)
-
-    return PairScores(shape, map(read_block, _image_blocks(shape)))
-
-
-def _image_blocks(shape: tuple[int, ...]) -> Iterator[slice]:
-    """Yield the blocks lazily, so that `_shape` can refuse a bad shape first."""
-    yield from row_blocks(shape[0], math.prod(shape[1:]), BLOCK_SCORES)

@@ -7,6 +7,14 @@ from typing import Any
 from pipeline.core.storage.formats import Format
 
 RESULTS = Format("result file", 2, "Run `dvc repro` to make it again.")
+# The variant of a model that has adapted to the unlabelled photos of the split that it is scored on.
+TRANSDUCTIVE = "transductive"
+# The start of the names under which that variant's scores and curves are stored.
+TRANSDUCTIVE_PREFIX = f"{TRANSDUCTIVE}/"
+
+
+def transductive_title(title: str) -> str:
+    return f"{title} ({TRANSDUCTIVE})"
 
 
 @dataclass(frozen=True)
@@ -26,7 +34,7 @@ class Metric:
 
 @dataclass(frozen=True)
 class RunResults:
-    """What one stage measured of one run. `manifest` is the digest of the data, and `curves` holds what is plotted.
+    """What one stage measured of one run. `manifest` is the digest of the data, and `curves` holds columns of numbers.
 
     `searches` holds each variant's trials, and `chosen` what was tuned after training. Format 1 has no `stamp`.
     """
@@ -44,6 +52,16 @@ class RunResults:
     searches: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
     chosen: dict[str, float] = field(default_factory=dict)
     stamp: Any = None
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """The title and the mode, which a model's seeds share."""
+        return self.title, self.mode
+
+    @property
+    def transductive_curves(self) -> dict[str, dict[str, list[Any]]]:
+        prefix = TRANSDUCTIVE_PREFIX
+        return {name.removeprefix(prefix): curve for name, curve in self.curves.items() if name.startswith(prefix)}
 
     def write(self, path: Path) -> None:
         RESULTS.write_json(path, asdict(self))

@@ -1,5 +1,6 @@
 """The scores that `infer` stores. They give every later figure, without an array of images × pairs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,15 @@ from pipeline.core.storage.formats import Format
 from pipeline.evaluation.blend import Blend, PrimitiveScores, revised_probability
 from pipeline.evaluation.calibration import SoftmaxMass
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD, WORLDS, PairSpace
-from pipeline.evaluation.top_pairs import NO_PAIR, Best, TopPairs, joined_top_pairs, product_top_pairs, row_blocks
+from pipeline.evaluation.top_pairs import (
+    NO_PAIR,
+    Best,
+    TopPairs,
+    dense_top_pairs,
+    joined_top_pairs,
+    product_top_pairs,
+    row_blocks,
+)
 
 SCORES = Format("score file", 1, "Run `czsl-stage infer`, or `dvc repro`, to make it again.")
 EVALUATED_SPLITS = ("val", "test")
@@ -69,6 +78,12 @@ class TopPairScores:
     open_mass: SoftmaxMass | None = None
     has_gamma = False
 
+    @classmethod
+    def of(cls, blocks: Iterable[np.ndarray], worlds: dict[str, PairSpace]) -> "TopPairScores":
+        """Return the top pairs of scores that come as blocks of (some images, pairs). Each block is read once."""
+        parts = [{world: dense_top_pairs([block], space) for world, space in worlds.items()} for block in blocks]
+        return cls({world: joined_top_pairs([part[world] for part in parts]) for world in worlds})
+
     def top_pairs(self, space: PairSpace, blend: Blend) -> TopPairs:
         return self.worlds[OPEN_WORLD if space.candidates is None else CLOSED_WORLD]
 
@@ -104,8 +119,10 @@ def write_scores(path: Path, splits: dict[str, SplitScores], about: dict[str, An
     write_arrays(path, SCORES, arrays, about)
 
 
-def read_scores(path: Path) -> tuple[dict[str, SplitScores], dict[str, Any]]:
-    arrays, about = read_arrays(path, SCORES)
+def read_scores(path: Path, prefix: str = "") -> tuple[dict[str, SplitScores], dict[str, Any]]:
+    """Return the scores of val and test, whose names were written with this `prefix`, and the file's description."""
+    all_arrays, about = read_arrays(path, SCORES)
+    arrays = under(all_arrays, prefix)
 
     def group(name: str) -> Arrays:
         return under(arrays, f"{name}/")

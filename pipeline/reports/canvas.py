@@ -20,6 +20,7 @@ STYLE = {
     "axes.titlesize": 10,
     "font.size": 9,
     "legend.frameon": False,
+    "pdf.fonttype": 42,  # embedded TrueType, since publishers refuse the default Type 3
     "text.parse_math": False,  # a label such as $x$ is text
 }
 DPI = 120
@@ -40,7 +41,10 @@ def canvas(
     size: tuple[float, float] = (4.4, 3.4),
     labels: Lettering | None = None,
 ) -> Iterator[list[Axes]]:
-    """Yield panels of `size` inches each, row by row, in fonts that suit `labels`. Save the picture afterwards."""
+    """Yield panels of `size` inches each, row by row, in fonts that suit `labels`.
+
+    The picture is then saved at `path`, and as a PDF beside it. Neither file holds a date or a program's version.
+    """
     with mpl.rc_context(STYLE | ({"font.family": labels.fonts} if labels else {})):  # type: ignore[arg-type]
         figure = Figure((size[0] * columns, size[1] * rows), layout="constrained")
         figure.suptitle(labels.titled(title) if labels else title, fontweight="bold", fontfamily=USUAL_FONT)
@@ -48,3 +52,6 @@ def canvas(
         path.parent.mkdir(parents=True, exist_ok=True)
         # A tight box keeps the tick labels whole, which the layout may have left too little room for.
         figure.savefig(path, dpi=DPI, bbox_inches="tight", metadata={"Software": None})
+        figure.set_layout_engine("none")  # the layout is settled, and finding it is most of the work
+        blank = dict.fromkeys(("CreationDate", "Creator", "Producer"))
+        figure.savefig(path.with_suffix(".pdf"), dpi=DPI, bbox_inches="tight", metadata=blank)

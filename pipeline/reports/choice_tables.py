@@ -18,8 +18,8 @@ def overrides_table(overrides: dict[str, Any]) -> Table:
         section, _, key = dotted_key.rpartition(".")
         sections[section.replace(".models.", ", for ")][key] = value
     rows = [{"section": section or "top level", "values": _text(values)} for section, values in sections.items()]
-    caption = "For this dataset, `overrides` in params.yaml replaces these settings."
-    return Table("Settings for this dataset", caption, ("section", "values"), (), rows)
+    caption = "For one dataset, `overrides` in params.yaml replaces these settings."
+    return Table("The dataset's own settings", caption, ("section", "values"), (), rows)
 
 
 def search_table(runs: Sequence[RunResults], measure: str) -> Table:
@@ -35,11 +35,10 @@ def search_table(runs: Sequence[RunResults], measure: str) -> Table:
         for trial in trials:
             score = "diverged" if trial["merit"] is None else f"{trial['merit']:.1f}"
             kept = "kept" if trial["settings"] == best_settings(trials) else ""
-            rows.append(
-                {"dataset": dataset, "model": model, "tried": _text(trial["settings"]), measure: score, "": kept}
-            )
+            tried = _text(trial["settings"])
+            rows.append({"dataset": dataset, "model": model, "tried": tried, measure: score, "outcome": kept})
     caption = "Every model tries the same values, on a frozen backbone with seed 0, and keeps the best on validation."
-    return Table("The search for settings", caption, ("dataset", "model", "tried", measure, ""), (), rows)
+    return Table("The search for settings", caption, ("dataset", "model", "tried", measure, "outcome"), (), rows)
 
 
 def chosen_table(runs: Sequence[RunResults]) -> Table:

@@ -45,8 +45,7 @@ def audit_text(name: str, manifest: Manifest, audit: Audit, full_list: Path) -> 
 def audit_markdown(manifest: Manifest, audit: Audit) -> list[str]:
     parts = [markdown(" ".join([summary(manifest), f"Source: {audit.layout}.", *audit.notes]))]
     if audit.splits:
-        rows = [{"split": split} | counts for split, counts in audit.splits.items()]
-        parts.append(Table("", "", tuple(rows[0]), (), rows).markdown())
+        parts.append(splits_table(audit).markdown())
     for finding in audit.findings:
         cases = [f"- {markdown(item)}" for item in finding.items[:LISTED_CASES]]
         if len(finding.items) > LISTED_CASES:
@@ -55,6 +54,12 @@ def audit_markdown(manifest: Manifest, audit: Audit) -> list[str]:
     if not audit.findings:
         parts.append("No picture is in two splits or has two labels, and train has every state and every object.")
     return parts
+
+
+def splits_table(audit: Audit) -> Table:
+    rows = [{"split": split} | counts for split, counts in audit.splits.items()]
+    caption = "A pair is seen if the train split shows it."
+    return Table("The open-world splits", caption, tuple(rows[0]) if rows else (), (), rows)
 
 
 def summary(manifest: Manifest) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from pipeline.data.audit import Audit
+from pipeline.evaluation.results import TRANSDUCTIVE
 from pipeline.reports.records import groups, means_by, published_frame, seed_count, where, with_sources
 from pipeline.reports.table import Table
 
@@ -52,7 +53,7 @@ def errors_table(frame: pd.DataFrame) -> Table:
 
 
 def variant_title(title: str, variant: str) -> str:
-    return {"full": title, "maml": f"{title} + MAML"}.get(variant, f"{title} {variant}")
+    return {"full": title, TRANSDUCTIVE: title, "maml": f"{title} + MAML"}.get(variant, f"{title} {variant}")
 
 
 def _rows(measured: pd.DataFrame, number: int | None) -> list[dict[str, Any]]:

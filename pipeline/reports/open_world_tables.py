@@ -6,8 +6,9 @@ import pandas as pd
 
 from pipeline.core.text import markdown
 from pipeline.evaluation.blend import BRANCH_ABLATIONS, MODULE_ABLATIONS
+from pipeline.evaluation.results import TRANSDUCTIVE
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD
-from pipeline.reports.records import groups, means_by, paired_difference, seed_count, where, with_sources
+from pipeline.reports.records import MAIN_VARIANTS, groups, means_by, paired_difference, seed_count, where, with_sources
 from pipeline.reports.table import Table
 
 STANDARD = ("S", "U", "HM", "AUC")
@@ -35,8 +36,9 @@ def paper_tables(frame: pd.DataFrame) -> dict[str, Table]:
 
 def closed_world_table(frame: pd.DataFrame) -> Table:
     caption = f"Here a model chooses only among the seen pairs and those that the test split shows. {INTERVALS}"
-    rows = model_rows(where(frame, task=CLOSED_WORLD, split="test", variant="full"))
-    return Table("Closed world", caption, ("dataset", "model", "mode"), STANDARD, rows)
+    test = where(frame, task=CLOSED_WORLD, split="test", variant=MAIN_VARIANTS)
+    labels = ("dataset", "model", "mode", "seeds")
+    return Table("Closed world", caption + _on_transduction(test), labels, STANDARD, model_rows(test))
 
 
 def deployed_table(frame: pd.DataFrame) -> Table:
@@ -45,12 +47,13 @@ def deployed_table(frame: pd.DataFrame) -> Table:
         "while `predict` uses one bias, that with the best HM on validation. The whole pair, the state and the object "
         f"count all test images. AUC-exact is AUC over every bias, and not a sample of them. {INTERVALS}"
     )
-    rows = model_rows(where(frame, task=OPEN_WORLD, split="test", variant="full"))
-    labels = ("dataset", "model", "mode")
+    test = where(frame, task=OPEN_WORLD, split="test", variant=MAIN_VARIANTS)
+    caption += _on_transduction(test)
+    labels, rows = ("dataset", "model", "mode"), model_rows(test)
     return Table("Accuracy at the validation bias", caption, labels, (*DEPLOYED, "AUC-exact"), rows, DEPLOYED)
 
 
-def differences_table(frame: pd.DataFrame) -> Table:
+def sad_sp_gains_table(frame: pd.DataFrame) -> Table:
     test = where(frame, task=OPEN_WORLD, split="test", metric=("HM", "AUC"))
     rows = []
     for keys, group in groups(test, ["dataset", "mode"]):
@@ -100,12 +103,20 @@ def model_rows(frame: pd.DataFrame, *more_keys: str) -> list[dict[str, Any]]:
     ]
 
 
+def _on_transduction(frame: pd.DataFrame) -> str:
+    """Return the sentence that a caption needs if some of these figures are transductive."""
+    if where(frame, variant=TRANSDUCTIVE).empty:
+        return ""
+    return " A transductive model has adapted to the test photos without their labels, which `predict` never does."
+
+
 def _comparison(test: pd.DataFrame) -> Table:
     caption = (
         "A model chooses among all combinations of a state and an object. S and U are its best accuracy on seen and on "
         f"unseen pairs, HM and AUC sum up both, and higher is better. The mode `ff` is a frozen backbone. {INTERVALS}"
     )
-    rows = model_rows(with_sources(where(test, variant="full"), "sad-sp/table1"), "source")
+    rows = model_rows(with_sources(where(test, variant=MAIN_VARIANTS), "sad-sp/table1"), "source")
+    caption += _on_transduction(test)
     if any(row["model"].endswith("*") for row in rows):
         caption += " A star marks a model that uses outside knowledge, such as word vectors."
     if backbones := sorted(set(test["backbone"])):

@@ -10,12 +10,14 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from pipeline.core.storage.formats import VERSION_KEY
-from pipeline.evaluation.results import RunResults
+from pipeline.evaluation.results import TRANSDUCTIVE, RunResults, transductive_title
 from pipeline.reports.table import Mean
 
 CSV_VERSION = 1
 # The mode of a published row whose paper does not say whether the backbone was trained.
 NO_MODE = "not stated"
+# The variants that stand for a whole open-world model, and not for an ablation of it.
+MAIN_VARIANTS = ("full", TRANSDUCTIVE)
 COLUMNS = (
     *("dataset", "task", "model", "mode", "variant", "shots", "seed", "backbone", "gamma2", "gamma3"),
     *("split", "metric", "value", "ci95"),
@@ -23,10 +25,11 @@ COLUMNS = (
 
 
 def results_frame(runs: Iterable[RunResults]) -> pd.DataFrame:
-    """Return a row for each figure, with the `COLUMNS` and the model's `title`."""
+    """Return a row for each figure, with the `COLUMNS` and the model's `title`, which says if it is transductive."""
     shared = ("dataset", "model", "mode", "seed", "backbone", "title")
     rows = [{key: getattr(run, key) for key in shared} | asdict(figure) for run in runs for figure in run.figures]
     frame = pd.DataFrame(rows, columns=[*COLUMNS, "title"])
+    frame["title"] = frame["title"].mask(frame["variant"] == TRANSDUCTIVE, frame["title"].map(transductive_title))
     return frame.astype({"shots": "Int64", "gamma2": float, "gamma3": float, "value": float, "ci95": float})
 
 

@@ -18,18 +18,19 @@ CAPTION = (
 )
 
 
-def reproduction_table(papers: Mapping[str, Mapping[str, Table]]) -> Table:
+def reproduction_table(tables: Mapping[str, Mapping[str, Table]]) -> Table:
     """Return a row for each figure that is both measured and published."""
     rows = [
         {"table": f"{PAPERS[paper]}, Table {name.removeprefix('table')}", "title": f"{PAPERS[paper]}, {table.title}"}
         | row
-        for paper, tables in papers.items()
-        for name, table in tables.items()
+        for paper in PAPERS
+        for name, table in tables[paper].items()
         if "source" in table.labels and table.figures
         for row in _compared(table)
     ]
     labels = ("table", "dataset", "row", "mode", "figure")
-    return Table("Against the published figures", CAPTION, labels, ("measured", "published", "difference"), rows)
+    caption = "Each figure that is both measured and published, in percent on the test split."
+    return Table("Against the published figures", caption, labels, ("measured", "published", "difference"), rows)
 
 
 def _compared(table: Table) -> Iterator[dict[str, Any]]:

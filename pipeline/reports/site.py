@@ -1,4 +1,4 @@
-"""The whole report: results.csv, both papers' tables, a page per dataset, and a front page."""
+"""The whole report: results.csv, every table in three forms, a page per dataset, and a front page."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -8,10 +8,13 @@ import pandas as pd
 from pipeline.core.errors import counted
 from pipeline.core.storage.atomic import write_text
 from pipeline.core.text import markdown
+from pipeline.evaluation.results import TRANSDUCTIVE
 from pipeline.evaluation.space import OPEN_WORLD
-from pipeline.reports import episodic_tables, open_world_tables
-from pipeline.reports.analysis_tables import analysis_tables
-from pipeline.reports.dataset_page import TERMS, DatasetReport, dataset_page
+from pipeline.reports import episodic_tables
+from pipeline.reports.all_tables import Tables, all_tables
+from pipeline.reports.dataset_page import TERMS, dataset_page
+from pipeline.reports.dataset_report import DatasetReport
+from pipeline.reports.latex import latex_document, latex_table
 from pipeline.reports.records import groups, means_by, results_csv, results_frame, where
 from pipeline.reports.reproduction import PAPERS, reproduction_sections, reproduction_table
 from pipeline.reports.table import Table
@@ -22,26 +25,38 @@ LINK_TO_TERMS = "The end of [the front page](../README.md) explains the terms."
 def write_report(folder: Path, reports: Sequence[DatasetReport]) -> pd.DataFrame:
     """Fill an empty folder, and return the frame of results."""
     frame = results_frame(run for report in reports for run in (*report.open_world, *report.episodic))
-    findings = {report.name: report.findings for report in reports}
-    papers = {
-        "sad-sp": open_world_tables.paper_tables(frame) | analysis_tables(frame, findings),
-        "metacgl": episodic_tables.paper_tables(frame, {report.name: report.audit for report in reports}),
-    }
+    tables = all_tables(frame, reports)
+    reproduction = reproduction_table(tables)
     write_text(folder / "results.csv", results_csv(frame))
-    for paper, tables in papers.items():
-        for name, table in tables.items():
-            remark = [episodic_tables.NOT_COMPARABLE] if paper == "metacgl" and name != "table1" else []
-            write_text(folder / paper / f"{name}.csv", table.csv())
-            _write_page(folder / paper / f"{name}.md", [table.section("#"), *remark, LINK_TO_TERMS])
-    reproduction = reproduction_table(papers)
-    if reproduction.rows:
-        write_text(folder / "reproduction.csv", reproduction.csv())
+    files = _table_files(tables) | ({"reproduction": reproduction} if reproduction.rows else {})
+    for name, table in files.items():
+        _write_table(folder, name, table)
+    write_text(folder / "tables.tex", latex_document(name for name, table in files.items() if table.rows))
     leads = {report.name: _lead(where(frame, dataset=report.name)) for report in reports}
     for report in reports:
         place = folder / "datasets" / report.name
-        _write_page(place / "README.md", dataset_page(place, report, frame, papers, leads[report.name]))
-    _write_page(folder / "README.md", _front_page(reports, leads, papers, reproduction))
+        _write_page(place / "README.md", dataset_page(place, report, frame, tables, leads[report.name]))
+    _write_page(folder / "README.md", _front_page(reports, leads, tables, reproduction))
     return frame
+
+
+def _table_files(tables: Tables) -> dict[str, Table]:
+    """Return the tables that get files, by their path without its suffix. A paper's get them even if they are empty."""
+    return {
+        f"{folder}/{name}": table
+        for folder, named in tables.items()
+        for name, table in named.items()
+        if table.rows or folder in PAPERS
+    }
+
+
+def _write_table(folder: Path, name: str, table: Table) -> None:
+    """Write the table as CSV and as LaTeX, and as a page unless it lies beside the front page, which shows it."""
+    write_text(folder / f"{name}.csv", table.csv())
+    write_text(folder / f"{name}.tex", latex_table(table, label=name.replace("/", "-")))
+    if "/" in name:
+        remark = [episodic_tables.NOT_COMPARABLE] if name.startswith("metacgl/") and table.figures else []
+        _write_page(folder / f"{name}.md", [table.section("#"), *remark, LINK_TO_TERMS])
 
 
 def _lead(frame: pd.DataFrame) -> str:
@@ -50,6 +65,8 @@ def _lead(frame: pd.DataFrame) -> str:
     full = where(frame, task=OPEN_WORLD, variant="full")
     if best := _best_on_validation(full, "AUC", "HM") or _best_on_validation(full, "accuracy@val-bias"):
         sentences.append(f"In the open world, {best}")
+    if best := _best_on_validation(where(frame, task=OPEN_WORLD, variant=TRANSDUCTIVE), "AUC", "HM"):
+        sentences.append(f"With adaptation to the unlabelled test photos, {best}")
     for keys, episodes in groups(where(frame, task="episodic", variant=("full", "maml")), ["shots"]):
         photos = counted(keys["shots"], "photo")
         sentences.append(f"In episodes with {photos} of each pair, {_best_on_validation(episodes, 'HM')}")
@@ -72,35 +89,38 @@ def _best_on_validation(frame: pd.DataFrame, criterion: str, *other_metrics: str
 
 
 def _front_page(
-    reports: Sequence[DatasetReport],
-    leads: Mapping[str, str],
-    papers: Mapping[str, Mapping[str, Table]],
-    reproduction: Table,
+    reports: Sequence[DatasetReport], leads: Mapping[str, str], tables: Tables, reproduction: Table
 ) -> Iterable[str]:
     yield "# Results"
     if reproduction.rows:
         yield from reproduction_sections(reproduction)
-        yield from ("[reproduction.csv](reproduction.csv) has these figures in columns.", "## The datasets")
+        yield from (f"These figures are also in columns ({_other_forms('reproduction')}).", "## The datasets")
     for report in reports:
         title = f"**[{markdown(report.name)}](datasets/{report.name}/README.md).**"
         plain = report.in_plain_words(f"datasets/{report.name}/")
         yield from [title, *plain, leads[report.name]] if plain else [f"{title} {leads[report.name]}"]
         yield from map(markdown, report.notes)
-    if papers["sad-sp"]["table1"].rows:
-        yield papers["sad-sp"]["table1"].section()
+    if tables["sad-sp"]["table1"].rows:
+        yield tables["sad-sp"]["table1"].section()
         for report in reports:
             if report.curves("seen-unseen"):
                 yield f"![Seen against unseen accuracy](datasets/{report.name}/seen-unseen.png)"
-    if papers["metacgl"]["table2"].rows:
-        yield from (papers["metacgl"]["table2"].section(), episodic_tables.NOT_COMPARABLE)
+    if tables["metacgl"]["table2"].rows:
+        yield from (tables["metacgl"]["table2"].section(), episodic_tables.NOT_COMPARABLE)
     yield "## All tables"
     yield "[results.csv](results.csv) holds every measured figure. Rows marked `published` are the papers' own."
-    yield "\n".join(
-        f"- {PAPERS[paper]}, [{table.title}]({paper}/{name}.md) ([CSV]({paper}/{name}.csv))"
-        for paper, tables in papers.items()
-        for name, table in tables.items()
-    )
+    yield "[tables.tex](tables.tex) is a LaTeX document of all these tables."
+    yield "\n".join(_listed(name, table) for name, table in _table_files(tables).items())
     yield TERMS
+
+
+def _listed(name: str, table: Table) -> str:
+    paper = PAPERS.get(name.partition("/")[0])
+    return f"- {f'{paper}, ' if paper else ''}[{table.title}]({name}.md) ({_other_forms(name)})"
+
+
+def _other_forms(name: str) -> str:
+    return f"[CSV]({name}.csv), [LaTeX]({name}.tex)"
 
 
 def _write_page(path: Path, paragraphs: Iterable[str]) -> None:

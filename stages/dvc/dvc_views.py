@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from pipeline.core.text import csv_text
-from pipeline.reports.dataset_page import DatasetReport
-from pipeline.reports.records import groups, where
+from pipeline.reports.dataset_report import DatasetReport
+from pipeline.reports.records import MAIN_VARIANTS, groups, where
 
 # Each file's curve, and its columns.
 PLOTS = {"seen-unseen": ("unseen", "seen"), "training": ("epoch", "val/AUC")}
@@ -47,7 +47,7 @@ def write_dvc_views(folder: Path, frame: pd.DataFrame, reports: Sequence[Dataset
 
 def _headline(frame: pd.DataFrame) -> dict[str, Any]:
     """Return the means over seeds, by dataset and model. The validation figures are there to compare experiments."""
-    open_world = where(frame, task="open-world", variant="full")
+    open_world = where(frame, task="open-world", variant=MAIN_VARIANTS)
     on_val = where(open_world, split="val", metric="AUC")
     on_test = where(open_world, split="test", metric=("AUC", "HM"))
     episodic = where(frame, task="episodic", variant=("full", "maml"), metric="HM")

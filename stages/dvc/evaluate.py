@@ -2,14 +2,20 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from pipeline.core.errors import CzslError
+from pipeline.core.storage.arrays import read_about
 from pipeline.evaluation.blend import Blend
+from pipeline.evaluation.bootstrap import resampled_metrics
+from pipeline.evaluation.by_pair import accuracy_by_pair
 from pipeline.evaluation.evaluator import Evaluator
-from pipeline.evaluation.results import Metric, RunResults, as_columns
-from pipeline.evaluation.scores import read_scores
+from pipeline.evaluation.protocol import Curve
+from pipeline.evaluation.results import TRANSDUCTIVE, TRANSDUCTIVE_PREFIX, Metric, RunResults, as_columns
+from pipeline.evaluation.scores import SCORES, read_scores
 from pipeline.training.checkpoint import CheckpointMetadata
 from stages.dvc.model_selection import RunFilter, best_run, scored_runs
 from stages.workspace.freshness import checked_stamp
@@ -67,15 +73,38 @@ def _measure(workspace: Workspace, stage: str, run: Run, metrics: Callable[[Eval
             gamma = gamma_of(workspace, run)
             confidence, shares = evaluator.confidence(gamma)
             results.figures.extend(confidence)
-            curves = {"training": as_columns(metadata.history), "seen-unseen": _seen_unseen_curve(evaluator, gamma)}
+            curves = {"training": as_columns(metadata.history)} | _test_curves(evaluator, gamma)
             curves |= {name: _in_percent(columns) for name, columns in shares.items()}
             results = replace(results, curves=curves, searches={"full": metadata.search}, chosen=metadata.chosen)
+            if workspace.settings(run.dataset).transductive:
+                results = _with_transductive(results, workspace.scores_file(run), evaluator, gamma)
     results.write(workspace.results(run, stage))
 
 
-def _seen_unseen_curve(evaluator: Evaluator, gamma: tuple[float, float]) -> dict[str, list[Any]]:
-    """Return evenly spaced points of the exact open-world curve on test."""
-    curve = evaluator.evaluation("test", Blend.of(*gamma)).exact_curve()
+def _with_transductive(results: RunResults, path: Path, plain: Evaluator, gamma: tuple[float, float]) -> RunResults:
+    """Add the figures and the curves of the adapted scores in that file. At strength 0 they are the plain ones."""
+    strength = read_about(path, SCORES).get(TRANSDUCTIVE)
+    if strength is None:
+        raise CzslError(f"{path} was made without `transductive`. {SCORES.remedy}")
+    adapted = Evaluator(plain.manifest, read_scores(path, TRANSDUCTIVE_PREFIX)[0]) if strength["value"] else plain
+    figures = [replace(metric, variant=TRANSDUCTIVE) for metric in adapted.main_metrics(gamma)]
+    curves = _test_curves(adapted, gamma) | {"strength": as_columns([strength])}
+    named = {TRANSDUCTIVE_PREFIX + name: curve for name, curve in curves.items()}
+    return replace(results, figures=results.figures + figures, curves=results.curves | named)
+
+
+def _test_curves(evaluator: Evaluator, gamma: tuple[float, float]) -> dict[str, dict[str, list[Any]]]:
+    """Return the open world's seen-unseen curve on test, its bootstrap, and the accuracy on each pair."""
+    val, test = (evaluator.evaluation(split, Blend.of(*gamma)) for split in ("val", "test"))
+    return {
+        "seen-unseen": _seen_unseen_curve(test.exact_curve()),
+        "resamples": {name: np.round(values, 3).tolist() for name, values in resampled_metrics(test).items()},
+        "pairs": accuracy_by_pair(test, val.exact_curve().best_bias()),
+    }
+
+
+def _seen_unseen_curve(curve: Curve) -> dict[str, list[Any]]:
+    """Return evenly spaced points of the curve."""
     if np.isnan(curve.seen[0] + curve.unseen[0]):
         return {}
     kept = np.unique(np.linspace(0, len(curve.biases) - 1, CURVE_POINTS).round().astype(int))

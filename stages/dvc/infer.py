@@ -1,22 +1,39 @@
-"""infer: store an open-world model's scores on val and test. For SAD-SP, its three parts before γ blends them."""
+"""infer: store an open-world model's scores on val and test. For SAD-SP, its three parts before γ blends them.
 
+With `transductive`, the file also holds the scores after adaptation to each split's unlabelled photos.
+"""
+
+import logging
 from pathlib import Path
 
 from pipeline.core.storage.digests import file_digest
+from pipeline.evaluation.blend import Blend
+from pipeline.evaluation.results import TRANSDUCTIVE, TRANSDUCTIVE_PREFIX
 from pipeline.evaluation.scores import SCORES, write_scores
 from stages.workspace.freshness import checked_stamp
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import made_once, publish, skip
 
+log = logging.getLogger(__name__)
+
 
 def infer(workspace: Workspace, run: Run) -> None:
     def make(result: Path) -> None:
         from pipeline.training.open_world import TrainedOpenWorld
+        from pipeline.training.transductive import Transduction
         from stages.dvc.inputs import open_dataset
 
         trained = TrainedOpenWorld.load(workspace.weights_file(run))
         about = {"card": trained.metadata.as_plain(), "checkpoint": file_digest(workspace.weights_file(run))}
-        write_scores(result, trained.score(open_dataset(workspace, run.dataset)), about)
+        data = open_dataset(workspace, run.dataset)
+        scores = trained.score(data)
+        if data.params.transductive:
+            source, blend = data.source(run.entry, trained.metadata), Blend.of(data.params.gamma2, data.params.gamma3)
+            strength, adapted = Transduction(trained.model, source, data.manifest, scores, blend, run.seed).scores()
+            log.info("%s on %s adapts at test time with strength %g. %s", run.name, run.dataset, *strength)
+            scores = scores | {TRANSDUCTIVE_PREFIX + split: adapted[split] for split in adapted}
+            about[TRANSDUCTIVE] = strength._asdict()
+        write_scores(result, scores, about)
 
     stamp = checked_stamp(workspace, "infer", run)
     if reason := workspace.manifest(run.dataset).why_no_open_world:

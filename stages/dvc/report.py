@@ -5,11 +5,11 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from pipeline.core.errors import CzslError, some_of
+from pipeline.core.errors import CzslError, some_of, suggestion
 from pipeline.data.audit import Audit
 from pipeline.evaluation.analysis.findings import Findings
 from pipeline.evaluation.results import RunResults
-from pipeline.reports.dataset_page import DatasetReport
+from pipeline.reports.dataset_report import DatasetReport
 from pipeline.reports.review.model_page import model_page
 from pipeline.reports.site import write_report
 from stages.dvc.download import audit_to_show
@@ -19,7 +19,7 @@ from stages.workspace.freshness import require_current
 from stages.workspace.layout import Workspace
 from stages.workspace.ownership import replace_report
 from stages.workspace.scratch import exclusively
-from stages.workspace.stage_table import EPISODIC, STAGES
+from stages.workspace.stage_table import EPISODIC, OPEN_WORLD, STAGES
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,10 @@ def _gather(workspace: Workspace, dataset: str) -> DatasetReport:
     """Return all that the report shows of one dataset. Raise if any of its results is stale."""
     audit = audit_to_show(workspace, Audit.read(workspace.audit(dataset)))
     overrides = workspace.params.overrides.get(dataset, {})
-    report, missing = DatasetReport(dataset, workspace.manifest(dataset), audit, overrides=overrides), []
+    compared_with, missing = _compared_with(workspace, dataset), []
+    report = DatasetReport(
+        dataset, workspace.manifest(dataset), audit, overrides=overrides, compared_with=compared_with
+    )
     stages = {name: stage.task for name, stage in STAGES.items() if stage.task and stage.folder == "results"}
     outputs = [(name, run) for name, task in stages.items() for run in workspace.runs(dataset, task)]
     require_current(workspace, outputs)
@@ -63,7 +66,20 @@ def _gather(workspace: Workspace, dataset: str) -> DatasetReport:
         except CzslError as error:
             log.warning("%s has no review page: %s", dataset, error)
         else:
-            command, has_more_states = command_to_correct(workspace, dataset), len(audit.columns) > 2
-            page = model_page(review, f"Review of {dataset}", command, has_more_states)
+            page = model_page(review, f"Review of {dataset}", command_to_correct(workspace, dataset))
             report = replace(report, accuracy=review.summary(), review_page=page)
     return report
+
+
+def _compared_with(workspace: Workspace, dataset: str) -> list[tuple[str, str]]:
+    """Return the model and the mode of each run that `compare_with` names. Raise if params.yaml lists no such run."""
+    wanted = workspace.params.compare_with
+    runs = [(run.model, run.mode) for run in workspace.runs(dataset, OPEN_WORLD)]
+    named = [(model, mode) for model, mode in runs if wanted in (model, f"{model}-{mode}")]
+    if wanted and not named:
+        known = {name for model, mode in runs for name in (model, f"{model}-{mode}")}
+        raise CzslError(
+            f"params.yaml: compare_with is '{wanted}', which `models` and `modes` do not list for '{dataset}'. "
+            f"{suggestion(wanted, known)} Name a listed model, or set it to null."
+        )
+    return named

@@ -13,7 +13,7 @@ from toys import czsl, error_of
 
 import czsl as api
 from pipeline.core.errors import CzslError
-from pipeline.evaluation import external_scores, shortlist, top_pairs
+from pipeline.evaluation import external_scores, score_arrays, shortlist, top_pairs
 from pipeline.evaluation.blend import BRANCH_ABLATIONS, MODULE_ABLATIONS, Blend, Gamma, PrimitiveScores
 from pipeline.evaluation.blend import revised_probability as revised
 from pipeline.evaluation.protocol import Evaluation
@@ -178,7 +178,7 @@ def test_no_array_of_images_by_pairs_is_made():
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("order", "CF")
 def test_streamed_pair_scores_give_the_same_figures(tmp_path, monkeypatch, save, order):
-    monkeypatch.setattr(external_scores, "BLOCK_SCORES", 1300)
+    monkeypatch.setattr(score_arrays, "BLOCK_SCORES", 1300)
     arrays = dict(np.load(DATA / "open-dense.npz"))
     save(tmp_path / "x.npz", **arrays | {"pair_scores": np.asarray(arrays["pair_scores"], order=order)})
     assert external_scores.evaluate_file(tmp_path / "x.npz")["AUC"] == pytest.approx(

@@ -10,7 +10,7 @@ from pipeline.training.checkpoint import read_metadata
 
 pytestmark = pytest.mark.slow
 
-BILINEAR, PROTONET = re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.S)
+BILINEAR, *_, PROTONET = re.findall(r"```python\n(.*?)```", (ROOT / "docs/models.md").read_text(), re.S)
 UNTRAINED = """
 import torch
 import czsl

@@ -75,7 +75,7 @@ def test_the_search_has_a_row_for_each_trial_and_marks_the_one_kept():
     trials = [{"settings": {"width": width}, "merit": merit} for width, merit in ((1, 10.0), (2, 30.0), (3, None))]
     runs = [replace(RUN, seed=seed, searches={"full": trials}) for seed in (0, 1)]
     rows = search_table(runs, "AUC").rows
-    assert [(row["AUC"], row[""]) for row in rows] == [("10.0", ""), ("30.0", "kept"), ("diverged", "")]
+    assert [(row["AUC"], row["outcome"]) for row in rows] == [("10.0", ""), ("30.0", "kept"), ("diverged", "")]
 
 
 def test_the_weights_of_facets_experts_are_not_listed():
