@@ -86,6 +86,8 @@ train:
       folds: 8
       text: true
       discriminant: true
+      own_effects: true
+      probe: true
       kernels: false
       networks: true
       habit_removal: true

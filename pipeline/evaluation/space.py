@@ -47,11 +47,6 @@ class PairSpace:
     def size(self) -> int:
         return self.states * self.objects
 
-    @property
-    def expected_unseen_share(self) -> float:
-        """The share of photos that would show unseen pairs if all pairs were equally common, but at most half."""
-        return min(0.5, len(self.unseen) / (len(self.seen) + len(self.unseen)))
-
     @cached_property
     def is_seen(self) -> np.ndarray:
         return self._mask(self.train_pairs)

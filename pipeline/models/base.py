@@ -118,11 +118,16 @@ class PairModel(Model):
 
 
 class Terms(NamedTuple):
-    """The three parts of a pair's logit: (images, states), (images, objects) and (states, objects)."""
+    """The parts of a pair's logit: (images, states), (images, objects) and (states, objects).
+
+    The few `own_pairs` have one more part each, which depends on the image: `own`, (images, own pairs).
+    """
 
     states: Tensor
     objects: Tensor
     pairs: Tensor
+    own: Tensor
+    own_pairs: Tensor
 
 
 class StackedModel(PairModel):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.models.base import Batch
+from pipeline.models.layers import pair_sums
 from pipeline.runtime.spec import ARRAYS, POOLINGS, STAGES
 
 # A covariance is symmetric, so only its upper half is summed, in blocks of this many rows.
@@ -58,6 +59,23 @@ class Effects(NamedTuple):
     noise: Tensor
     counts: Tensor
 
+    def fits(self, pairs: Tensor) -> Tensor:
+        """Return each pair's state effect plus its object effect. (pairs, width)."""
+        return pair_sums(self.states, self.objects, pairs)
+
+
+class Interactions(NamedTuple):
+    """Some `pairs`, their `counts` of images, and the `residuals` of their means from the fits, (pairs, width)."""
+
+    pairs: Tensor
+    counts: Tensor
+    residuals: Tensor
+
+    def covariance_factor(self) -> Tensor:
+        """Return F, (at most width, width), for which FᵀF is the covariance of the residuals over the images."""
+        factor = self.residuals * (self.counts / self.counts.sum()).sqrt()[:, None]
+        return torch.linalg.qr(factor.cpu(), mode="r").R.to(factor) if len(factor) > factor.shape[1] else factor
+
 
 class Moments:
     """The sums that `Effects` follow from. Memory does not grow with the images."""
@@ -100,12 +118,10 @@ class PairSums:
     def add(self, values: Tensor, batch: Batch) -> None:
         self._sums.index_add_(0, torch.searchsorted(self._pairs, batch.states * self._objects + batch.objects), values)
 
-    def interactions(self, effects: Effects) -> Tensor:
-        """Return the covariance, over images, of the pairs' means around their additive fits. (width, width)."""
-        counts = effects.counts.flatten()[self._pairs, None]
-        fits = effects.states[self._pairs // self._objects] + effects.objects[self._pairs % self._objects]
-        residuals = (self._sums - counts * fits) / (counts.clamp(min=1) * counts.sum()).sqrt()
-        return residuals.T @ residuals
+    def interactions(self, effects: Effects) -> Interactions:
+        counts = effects.counts.flatten()[self._pairs]
+        means = self._sums / counts.clamp(min=1)[:, None]
+        return Interactions(self._pairs, counts, means - effects.fits(self._pairs))
 
 
 def principal_axes(covariance: Tensor, rank: int) -> tuple[Tensor, Tensor]:

@@ -108,6 +108,8 @@ class FacetOptions(FeatureOptions):
     landmarks: Count = 2048
     folds: Whole = 8
     discriminant: bool = True
+    own_effects: bool = True
+    probe: bool = True
     kernels: bool = False
     networks: bool = True
     habit_removal: bool = True

@@ -126,18 +126,28 @@ def _held_out(
 def _centred(terms: Terms) -> Terms:
     """Return the same logits, with the table's means for each state and each object moved into the other two terms."""
     by_state, by_object = terms.pairs.mean(1), terms.pairs.mean(0)
-    return Terms(terms.states + by_state, terms.objects + by_object, terms.pairs - by_state[:, None] - by_object)
+    table = terms.pairs - by_state[:, None] - by_object
+    return terms._replace(states=terms.states + by_state, objects=terms.objects + by_object, pairs=table)
 
 
 def cross_entropies(terms: Terms, pairs: Tensor, is_candidate: Tensor) -> Tensor:
-    """Return each image's loss over the candidates, (images,). The softmax factorises, and needs no logit per pair."""
-    states, objects, table = _centred(Terms(*(term.cpu().double() for term in terms)))  # so that nothing underflows
-    table = table.masked_fill(~is_candidate.cpu(), -torch.inf)
+    """Return each image's loss over the candidates, (images,).
+
+    The softmax factorises, so only the pairs with an effect of their own need a logit for each image.
+    """
+    in_double = Terms(*(term.cpu().double() if term.is_floating_point() else term.cpu() for term in terms))
+    states, objects, table, own, own_pairs = _centred(in_double)  # so that nothing underflows
+    table, pairs = table.masked_fill(~is_candidate.cpu(), -torch.inf), pairs.cpu()
+    # The largest of each part is taken off, so that nothing overflows.
     states, objects = (logits - logits.detach().amax(1, keepdim=True) for logits in (states, objects))
-    table = table - table.detach().max()
-    sums = (states.exp() @ table.exp() * objects.exp()).sum(1).clamp(min=1e-300)
-    images, pairs, count = torch.arange(len(pairs)), pairs.cpu(), table.shape[1]
-    return sums.log() - states[images, pairs // count] - objects[images, pairs % count] - table.flatten()[pairs]
+    table, count = table - table.detach().max(), table.shape[1]
+    other_pairs = table.exp().flatten().index_fill(0, own_pairs, 0).view_as(table)
+    others = (states.exp() @ other_pairs * objects.exp()).sum(1, keepdim=True).clamp(min=1e-300).log()
+    own_logits = own + states[:, own_pairs // count] + objects[:, own_pairs % count] + table.flatten()[own_pairs]
+    images = torch.arange(len(pairs))
+    true_logits = states[images, pairs // count] + objects[images, pairs % count] + table.flatten()[pairs]
+    true_logits = true_logits + (own * (pairs[:, None] == own_pairs)).sum(1)
+    return torch.cat([others, own_logits], dim=1).logsumexp(1) - true_logits
 
 
 def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, float]:
@@ -173,5 +183,6 @@ def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, f
 def _spread(part: HeldOut, names: dict[str, float], name: str) -> float:
     """Return the standard deviation of one expert's logits over an image's pairs."""
     alone = {other: part.evidence.new_tensor(float(other == name)) for other in names}
-    states, objects, table = _centred(part.model.terms(part.evidence, alone))
-    return float(sum(term.var(1, correction=0).mean().item() for term in (states, objects, table.view(1, -1))) ** 0.5)
+    states, objects, table, own, _ = _centred(part.model.terms(part.evidence, alone))
+    variances = [term.var(1, correction=0).mean() for term in (states, objects, table.view(1, -1))]
+    return float((sum(variances) + own.square().sum(1).mean() / table.numel()) ** 0.5)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
 from torch.nn.functional import cross_entropy, normalize, one_hot
 from toys import additive_features, grid_manifest, held_out_episodes
@@ -18,7 +18,9 @@ from pipeline.core.settings.training import TrainingConfig
 from pipeline.data.splits.copies import group_names
 from pipeline.models import kernel_ridge, moments
 from pipeline.models.base import Batch, Problem, Terms
-from pipeline.models.facet import Facet, by_name_alone, discriminant, feasibility
+from pipeline.models.discriminants import WARINESS, Discriminants, with_own_effects
+from pipeline.models.facet import Facet
+from pipeline.models.facet_experts import PROBE_VARIANCE, by_name_alone, feasibility
 from pipeline.models.few_shot import EpisodicProblem
 from pipeline.models.kernel_ridge import NystromSums
 from pipeline.models.meta_facet import MetaFacet, ridge_weights
@@ -90,25 +92,67 @@ def test_a_state_is_not_credited_with_the_look_of_its_usual_object():
     assert (found.states[1] - found.states[0]).tolist() == pytest.approx([1, 0], abs=0.01)  # class means: 1 and 0.8
 
 
-def test_the_discriminant_is_the_gaussian_log_likelihood_of_every_pair():
-    torch.manual_seed(0)
-    found, images = effects_of(torch.randn(90, 5), torch.randint(3, (90,)), torch.randint(4, (90,))), torch.randn(6, 5)
-    weights, offsets = discriminant(found, 0.3)
-    ours = ((images @ weights[:, :3])[:, :, None] + (images @ weights[:, 3:])[:, None] + offsets).flatten(1)
-    means = (found.states[:, None] + found.objects).flatten(0, 1)
-    truth = torch.distributions.MultivariateNormal(means, found.noise + 0.3 * torch.eye(5)).log_prob(images[:, None])
-    torch.testing.assert_close(ours.log_softmax(1), truth.log_softmax(1))
-
-
-def test_interactions_are_the_covariance_of_each_images_pair_mean_around_the_additive_fit():
-    torch.manual_seed(0)
-    values, states, objects = torch.randn(90, 5), torch.randint(3, (90,)), torch.randint(1, 4, (90,))
-    found, pairs = effects_of(values, states, objects), 4 * states + objects
-    sums = PairSums(torch.cat([torch.tensor([0]), pairs.unique()]), 4, 5)  # pair 0 is listed, and has no image
+def interactions_of(values, states, objects, effects):
+    pairs = 4 * states + objects
+    sums = PairSums(torch.cat([torch.tensor([0]), pairs]).unique(), 4, values.shape[1])  # pair 0 may have no image
     for batch in zip(*(x.split(7) for x in (values, states, objects)), strict=True):
         sums.add(batch[0], Batch(*batch))
+    return sums.interactions(effects)
+
+
+@pytest.mark.parametrize("width", [5, 20])
+def test_the_discriminants_and_the_own_effects_are_gaussian_log_likelihoods_of_every_pair(width):
+    torch.manual_seed(0)
+    values, states, objects = torch.randn(120, width), torch.randint(3, (120,)), torch.randint(4, (120,))
+    found, images, pairs = effects_of(values, states, objects), torch.randn(6, width), 4 * states + objects
+    interactions = interactions_of(values, states, objects, found)
+    factor, own = interactions.covariance_factor(), with_own_effects(interactions)
+    solved, means = Discriminants(found, factor, own, 0.3), (found.states[:, None] + found.objects).flatten(0, 1)
+
+    def truth(means, more_noise=0):
+        covariance = found.noise + more_noise + 0.3 * torch.eye(width)
+        return torch.distributions.MultivariateNormal(means, covariance).log_prob(images[:, None])
+
+    for (weights, offsets), more_noise in ((solved.plain(), 0), (solved.wary(), WARINESS * factor.T @ factor)):
+        ours = ((images @ weights[:, :3])[:, :, None] + (images @ weights[:, 3:])[:, None] + offsets).flatten(1)
+        torch.testing.assert_close(ours.log_softmax(1), truth(means, more_noise).log_softmax(1), atol=1e-4, rtol=0)
+    assert sorted(own.pairs.tolist()) == [pair for pair in range(12) if (pairs == pair).sum() >= 10] != list(range(12))
+    # Shrinking is as if ten more images lay at the additive fit.
+    shrunk = torch.stack([torch.cat([values[pairs == x], means[x].expand(10, -1)]).mean(0) for x in own.pairs])
+    weights, offsets = solved.own_effects()
+    torch.testing.assert_close(images @ weights + offsets, truth(shrunk) - truth(means[own.pairs]), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("width", [5, 20])
+def test_interactions_are_the_covariance_of_each_images_pair_mean_around_the_additive_fit(width):
+    torch.manual_seed(0)
+    values, states, objects = torch.randn(90, width), torch.randint(3, (90,)), torch.randint(1, 4, (90,))
+    found, pairs = effects_of(values, states, objects), 4 * states + objects
+    factor = interactions_of(values, states, objects, found).covariance_factor()
     rest = torch.stack([values[pairs == x].mean(0) for x in pairs]) - found.states[states] - found.objects[objects]
-    torch.testing.assert_close(sums.interactions(found), rest.T @ rest / 90)
+    torch.testing.assert_close(factor.T @ factor, rest.T @ rest / 90)
+    assert len(factor) <= width
+
+
+def test_own_effects_tell_pairs_apart_that_are_not_the_sum_of_their_parts():
+    generator = np.random.default_rng(0)
+    features = (generator.normal(size=(36, 60))[MANIFEST.pairs] + generator.normal(size=(432, 60))).astype("f4")
+    everything = MANIFEST.training_on([True] * len(MANIFEST.rows))
+    model, _ = facet(features, 1, everything, networks=False, probe=False)
+    right = []
+    for weight in (0.0, 2.0):  # that of the discriminant is 120 / 60
+        model.own_effect.fill_(weight)
+        right.append((model.eval().pair_scores(torch.tensor(features)).argmax(1).numpy() == MANIFEST.pairs).mean())
+    assert right[0] < 0.8 < 0.95 < right[1]
+
+
+def test_the_probe_is_a_logistic_regression_with_a_gaussian_prior():
+    features, everything = additive_features(MANIFEST, 60, noise=3.0), MANIFEST.training_on([True] * 432)
+    model, source = facet(features, 1, everything, networks=False, stages=["features"])
+    fit(model, source, everything, TrainingConfig(epochs=60, batch_size=432, learning_rate=2e-2, cosine_decay=True), 0)
+    values = model.standardise(torch.tensor(features)[:, model.columns]).numpy()
+    truth = LogisticRegression(C=PROBE_VARIANCE).fit(values, MANIFEST.pairs // 6)
+    np.testing.assert_allclose(model.probe.weights.detach()[:, :6], truth.coef_.T, atol=0.01)
 
 
 def test_a_hole_in_a_block_of_seen_pairs_is_more_feasible_than_a_pair_between_blocks():
@@ -168,10 +212,12 @@ def test_each_photo_outside_test_is_held_out_and_each_whole_pair_at_most_once_an
 def test_the_factorised_cross_entropy_is_the_plain_one_even_for_huge_logits():
     torch.manual_seed(0)
     for scale in (1, 60):
-        terms = Terms(*(scale * torch.randn(*shape) for shape in ((9, 3), (9, 4), (3, 4))))
+        terms = Terms(
+            *(scale * torch.randn(*shape) for shape in ((9, 3), (9, 4), (3, 4), (9, 3))), torch.tensor([7, 5, 0])
+        )
         is_candidate, pairs = torch.arange(12).view(3, 4) != 5, torch.tensor([0, 1, 2, 3, 4, 6, 7, 10, 11])
         logits = (terms.states[:, :, None] + terms.objects[:, None] + terms.pairs).masked_fill(~is_candidate, -1e9)
-        truth = cross_entropy(logits.flatten(1), pairs, reduction="none")
+        truth = cross_entropy(logits.flatten(1).index_add(1, terms.own_pairs, terms.own), pairs, reduction="none")
         torch.testing.assert_close(cross_entropies(terms, pairs, is_candidate).float(), truth, atol=1e-3, rtol=1e-4)
 
 
@@ -194,7 +240,7 @@ def test_a_label_without_a_photo_has_the_texts_odds_against_the_known_ones():
     assert found.flatten().tolist() == pytest.approx([1, 3, (1 + 3) * 3 / (2 + 4)])
 
 
-@pytest.mark.parametrize("switch", ["discriminant", "kernels", "networks", "habit_removal", "feasibility"])
+@pytest.mark.parametrize("switch", ["discriminant", "probe", "kernels", "networks", "habit_removal", "feasibility"])
 def test_each_of_facets_switches_changes_its_scores(switch):
     features = additive_features(MANIFEST, 60)
     whole, ablated = (
@@ -254,8 +300,8 @@ def test_in_training_the_label_prior_knows_nothing_of_the_episodes_own_classes()
 @pytest.mark.parametrize("rank", [8, 60])
 def test_solving_in_the_span_of_few_images_gives_the_same_discriminants_and_whitening(monkeypatch, rank):
     features, few = additive_features(MANIFEST, 60), MANIFEST.training_on(np.arange(len(MANIFEST.rows)) % 17 == 0)
-    monkeypatch.setattr("pipeline.models.facet.principal_axes", exact_axes)
-    monkeypatch.setattr("pipeline.models.facet.learnable_axes", lambda photos: 4)
+    monkeypatch.setattr("pipeline.models.facet_experts.principal_axes", exact_axes)
+    monkeypatch.setattr("pipeline.models.facet_experts.learnable_axes", lambda photos: 4)
     models = []
     for share in (0, 1):
         monkeypatch.setattr("pipeline.models.facet.SPAN_SHARE", share)

@@ -13,6 +13,7 @@ from pipeline.evaluation.operating_points import OperatingPoints
 from pipeline.evaluation.protocol import Metrics
 from pipeline.evaluation.review.held_out import HeldOutTags
 from pipeline.evaluation.space import PairSpace
+from pipeline.evaluation.unseen_share import expected_unseen_share
 from pipeline.models.registry import model_entry
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
@@ -63,7 +64,7 @@ def cross_validate(
     """
     seeds, enough = fold_seeds(groups), _enough_photos(table)
     runs = [describe_run(data, MODEL, seed=seed) for data in datasets]
-    shares = [PairSpace.of_all(view).expected_unseen_share for view in table.views]
+    shares = list(map(expected_unseen_share, table.views))
     masks = list(product_folds(table.views, seeds, min(fold_count(table.views[0]), runs[0].options["folds"])))
     masks = [mask for number, mask in enumerate(masks) if np.sum(masks[:number]) < enough]
     if not masks:

@@ -9,7 +9,7 @@ from scipy.linalg import eigh
 from pipeline.data.manifest import Manifest
 from pipeline.encoders.features.cache import BLOCK_ROWS, open_cache
 from pipeline.encoders.features.networks import torch_extractor
-from pipeline.evaluation.space import PairSpace
+from pipeline.evaluation.unseen_share import expected_unseen_share
 from pipeline.models.privacy import PHOTOS_PER_MEAN, learnable_axes
 from pipeline.runtime.familiarity import Familiarity, unit_rows
 from pipeline.runtime.spec import LAST_STAGE
@@ -77,7 +77,7 @@ def fit_familiarity(embeddings: np.ndarray, manifest: Manifest, groups: Sequence
         is_new += (~np.isin(manifest.pairs[is_asked], manifest.pairs[~is_held])).tolist()
     if len(distances) < LEAST_PHOTOS:
         return None
-    share, new_count = PairSpace.of_all(manifest).expected_unseen_share, sum(is_new)
+    share, new_count = expected_unseen_share(manifest), sum(is_new)
     weights = np.where(is_new, share / max(1, new_count), (1 - share) / max(1, len(is_new) - new_count))
     usual, threshold = np.quantile(distances, [0.5, 1 - FALSE_ALARMS], weights=weights + 1e-12, method="inverted_cdf")
     return replace(_gaussians(embeddings, classes), threshold=np.array(threshold), spread=np.array(threshold - usual))
