@@ -28,6 +28,7 @@ OTHER_LATE_IMPORTS = {
     # peft takes seconds to import, and only the mode `adapters` needs it.
     ("pipeline.training.adapters.tuned_dataset", "pipeline.training.adapters.tuning"),
     # Tagging must start quickly, and without the libraries that read tables and the hub.
+    ("pipeline.evaluation.external_scores", "pipeline.evaluation.external_adaptation"),
     ("czsl.taggers", "pipeline.training.tagging.from_names"),
     ("stages.commands.predict", "pipeline.training.tagging.from_names"),
     ("stages.commands.predict", "pipeline.data.names"),
