@@ -68,11 +68,11 @@ class Unlabelled:
     def neighbours(self) -> csr_array:
         return neighbour_weights(self.summary.profile)
 
-    def adapted(self, scale: LogitScale, strength: float, vote_weight: float = VOTE_WEIGHT) -> Iterator[np.ndarray]:
+    def adapted(self, scale: LogitScale, strength: float) -> Iterator[np.ndarray]:
         """Yield the adapted logits, in the blocks of the model's own.
 
         In each round, photo i gives pair k the probability z_ik ∝ exp(logit_ik + strength · (prior_k + votes_ik)),
-        where prior_k = log(Σ_j z_jk + PSEUDO_COUNT), and votes_ik = vote_weight · the mean of z_jk over i's neighbours.
+        where prior_k = log(Σ_j z_jk + PSEUDO_COUNT), and votes_ik = VOTE_WEIGHT · the mean of z_jk over i's neighbours.
         """
         pairs, images = self.summary.pairs, np.arange(len(self.summary.pairs))[:, None]
         factor, biases = SHARPENING * scale.factor, SHARPENING * scale.bias * ~self.space.is_seen
@@ -81,7 +81,7 @@ class Unlabelled:
         for _ in range(ROUNDS):
             probabilities = softmax(logits, axis=1)
             log_prior = np.log(np.bincount(pairs.ravel(), probabilities.ravel(), self.space.size) + PSEUDO_COUNT)
-            votes = vote_weight * (self.neighbours @ _as_votes(probabilities, pairs, self.space.size))
+            votes = VOTE_WEIGHT * (self.neighbours @ _as_votes(probabilities, pairs, self.space.size))
             logits = own + strength * (log_prior[pairs] + votes[images, pairs].toarray())
         offsets, start = biases + strength * log_prior, 0
         for block in self.blocks():

@@ -34,7 +34,7 @@ TERMS = """## Terms
 | S, U | The best accuracy that any bias gives on photos of seen pairs, and on photos of unseen pairs. |
 | HM, AUC | The best harmonic mean of those two accuracies, and the area under the curve of one against the other. |
 | transductive | The model has adapted to the test photos, without their labels, before it is scored on them. |
-| mode | With `ff` the backbone, the network that reads the photos, is frozen. With `end-to-end` it is trained too. |
+| mode | The backbone reads the photos. `ff` freezes it, `adapters` tunes small layers in it, and `end-to-end` all. |
 | SP, SA, KD | SAD-SP's plain classifiers, its semantic attention, and its knowledge disentanglement. |
 | pf, pc | The terms that SA and KD add to SAD-SP's score of the state (s) and of the object (o). |
 | episode, K | A small task with new states and objects, learnt from K photos of each of a few pairs. |
