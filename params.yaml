@@ -106,6 +106,15 @@ train:
       width: 1024
       dropout: 0.5
 
+adapters:
+  blocks: auto
+  rank: 16
+  epochs: 3
+  photos_per_pair: 200
+  batch_size: 32
+  learning_rate: 5.0e-4
+  least_crop_area: 0.7
+
 end_to_end:
   epochs: 30
   batch_size: 64

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pipeline.core.errors import CzslError
+from pipeline.core.hardware import is_cpu
 from pipeline.core.settings.data import SIGLIP
 from pipeline.core.wording import extract_setting
 from pipeline.encoders.registry import family_of
@@ -13,6 +14,8 @@ from pipeline.runtime.spec import FeatureSpec
 TOKENS = "tokens"
 # transformers' default, which a config.json leaves out.
 USUAL_BLOCKS = 12
+# How many of the last blocks a CPU tunes, unless it is told.
+CPU_BLOCKS = 4
 
 
 class TokenShape(NamedTuple):
@@ -39,6 +42,13 @@ def require_tower(backbone: str, user: str) -> None:
 
 def block_count(spec: FeatureSpec) -> int:
     return int(json.loads(spec.config).get("vision_config", {}).get("num_hidden_layers", USUAL_BLOCKS))
+
+
+def first_tuned_level(spec: FeatureSpec, blocks: int | str, device: str) -> int:
+    """Return the level whose tokens enter the first tuned block, for that value of `adapters.blocks`."""
+    if blocks == "auto":
+        blocks = CPU_BLOCKS if is_cpu(device) else "all"
+    return 0 if blocks == "all" else max(0, block_count(spec) - int(blocks))
 
 
 def token_shape(spec: FeatureSpec, level: int) -> TokenShape:

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from pipeline.core.errors import CzslError
+from pipeline.encoders.backbones.token_merging import Tokens
+from pipeline.encoders.tokens import TokenShape
 from pipeline.evaluation.blend import PrimitiveScores
 
 # Named terms. The loop minimises their sum, and logs each.
@@ -39,7 +41,7 @@ class Problem:
     `labels` are unit vectors, given if the model's entry asks for them. They are zeros when stored weights are about to
     be loaded, so the model must keep what it needs of them among its weights. `array_widths` are the widths of the
     cached arrays that make up a feature. With `has_text` the labels come from the backbone's text tower. `prompting` is
-    given only for training.
+    given only for training, and `token_shape` only to a model that reads tokens. The widths leave those out.
     """
 
     states: int
@@ -52,6 +54,14 @@ class Problem:
     object_names: Sequence[str] = ()
     has_text: bool = False
     prompting: Prompting | None = None
+    token_shape: TokenShape | None = None
+
+    def split_tokens(self, features: Tensor) -> tuple[Tensor, Tokens]:
+        """Split what a model that reads tokens is given into the pooled features, (images, width), and the tokens."""
+        if self.token_shape is None:
+            raise CzslError("This model is given no tokens. Register it with `tokens=True`.")
+        pooled, packed = features[:, : self.feature_width], features[:, self.feature_width :]
+        return pooled, Tokens.unpacked(packed, self.token_shape.tokens, self.token_shape.width)
 
 
 class Batch(NamedTuple):

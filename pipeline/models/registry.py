@@ -14,6 +14,7 @@ from pipeline.core.settings.base import Settings
 from pipeline.core.settings.data import SIGLIP
 from pipeline.core.wording import extract_setting
 from pipeline.encoders.registry import family_of
+from pipeline.encoders.tokens import TOKENS
 from pipeline.models import options
 from pipeline.runtime.spec import ARRAYS, LAST_STAGE, STAGES, FeatureSpec
 
@@ -32,7 +33,8 @@ class Entry:
     `stages` names the cached arrays that the model reads. `defaults` are options and training keys that hold unless
     params.yaml sets them for this model. A model that is not `searched` tunes itself, and `search` leaves it out.
     If `text_tower` is set, the model's label vectors come from the backbone's text tower, where it has one.
-    A `traced` model is saved as an ONNX graph, and then tags without torch.
+    A `traced` model is saved as an ONNX graph, and then tags without torch. With `tokens`, the backbone's last tokens
+    follow the arrays of `stages`.
     """
 
     title: str
@@ -45,9 +47,12 @@ class Entry:
     plugin: str | None = None
     text_tower: str = field(default="", kw_only=True)
     traced: bool = field(default=False, kw_only=True)
+    tokens: bool = field(default=False, kw_only=True)
 
     def arrays(self, spec: FeatureSpec) -> tuple[str, ...]:
         """Return the names of the arrays to read. Facet and MetaFacet make do with a backbone that gives only means."""
+        if self.tokens and TOKENS in spec.arrays:  # a feature cache's spec lacks them, and a checkpoint's has them
+            return (*self.stages, TOKENS)
         return STAGES if self.text_tower == OPTIONAL and spec.arrays == STAGES else self.stages
 
     def reads_text(self, backbone: str) -> bool:
@@ -160,13 +165,15 @@ def register_model(
     label_vectors: bool = False,
     stages: Sequence[str] = (LAST_STAGE,),
     text_tower: bool = False,
+    tokens: bool = False,
 ) -> None:
     """Make an open-world or a few-shot model known as `name`. docs/models.md has an example of each.
 
     `model(problem, options)` builds it, where `options` is an instance of the given class, filled in from params.yaml.
     With `label_vectors` it is given the labels' embeddings. Its features are the cached arrays that `stages` names,
     side by side, such as `["stem", "focus/stage1", "features"]`. With `text_tower` the embeddings are the
-    backbone's own, which it must then have, and their cosine to the array `features` is a zero-shot score.
+    backbone's own, which it must then have, and their cosine to the array `features` is a zero-shot score. With
+    `tokens` an open-world model also gets the patch tokens of a SigLIP or a CLIP: see `Problem.split_tokens`.
     """
     from pipeline.models.few_shot import FewShotModel, FineTuning
 
@@ -179,7 +186,11 @@ def register_model(
         raise CzslError(f"'{name}' is a built-in model. Register yours under another name.")
     if not stages:
         raise CzslError(f"The model '{name}' reads no stages. Name at least one of: {', '.join(ARRAYS)}.")
+    if tokens and models is not MODELS:
+        raise CzslError(f"The few-shot model '{name}' cannot read tokens. Register it without `tokens`.")
     callers_file = sys._getframe(1).f_globals.get("__file__")
     tower = NEEDED if text_tower else ""
-    entry = Entry(title or name, model, options, stages, label_vectors, plugin=callers_file, text_tower=tower)
+    entry = Entry(
+        title or name, model, options, stages, label_vectors, plugin=callers_file, text_tower=tower, tokens=tokens
+    )
     models[name] = entry if models is MODELS else EpisodicEntry(**vars(entry), baseline=FineTuning in bases)

@@ -10,23 +10,33 @@ import torch
 
 from pipeline.core.settings.base import parse
 from pipeline.core.settings.training import EndToEndSettings
-from pipeline.core.storage.arrays import Arrays, read_arrays, write_arrays
+from pipeline.core.storage.arrays import Arrays, read_arrays, under, write_arrays
+from pipeline.encoders.adapters import Adapters
 from pipeline.encoders.base import Encoder
 from pipeline.encoders.loading import build_encoder
+from pipeline.encoders.tokens import TOKENS
 from pipeline.models.end_to_end import Backbone
 from pipeline.models.registry import Entry
+from pipeline.training.adapters.tuned_dataset import tuned_dataset
 from pipeline.training.checkpoint import CHECKPOINT, CheckpointMetadata
 from pipeline.training.dataset import Dataset
 from pipeline.training.sources import Source, passes_over
 from pipeline.training.state import as_arrays, as_tensors
 
+# What the names of the adapters' weights start with in a checkpoint.
+ADAPTERS_PREFIX = "adapters/"
+
 
 @dataclass(frozen=True)
 class TrainedModel:
-    """A model with its metadata. Each task has a subclass, which builds the model and scores it."""
+    """A model with its metadata. Each task has a subclass, which builds the model and scores it.
+
+    With `adapters`, the model reads the features of the tower that they tune.
+    """
 
     metadata: CheckpointMetadata
     model: Any
+    adapters: Adapters | None = None
     build: ClassVar[Callable[..., Any]]
 
     @classmethod
@@ -34,10 +44,22 @@ class TrainedModel:
         weights, about = read_arrays(path, CHECKPOINT)
         with CHECKPOINT.reading(path):
             metadata = CheckpointMetadata.from_plain(about)
-        return cls(metadata, with_weights(cls.build(metadata), weights, path))
+            tuned = under(weights, ADAPTERS_PREFIX)
+            adapters = Adapters(tuned, about["adapters"]["level"]) if tuned else None
+        own = {name: array for name, array in weights.items() if not name.startswith(ADAPTERS_PREFIX)}
+        return cls(metadata, with_weights(cls.build(metadata), own, path), adapters)
 
     def save(self, path: Path) -> None:
-        write_arrays(path, CHECKPOINT, as_arrays(self.model.state_dict()), self.metadata.as_plain())
+        tuned = (
+            {ADAPTERS_PREFIX + name: array for name, array in self.adapters.weights.items()} if self.adapters else {}
+        )
+        write_arrays(path, CHECKPOINT, as_arrays(self.model.state_dict()) | tuned, self.metadata.as_plain())
+
+    def dataset(self, data: Dataset) -> Dataset:
+        """Return the dataset with the features that this model reads: its own, or else those of the tuned tower."""
+        if self.adapters is None or data.adapters is not None:
+            return data
+        return tuned_dataset(data, self.adapters, TOKENS in self.metadata.recipe.arrays)
 
 
 def seeded_model(constructor: Any, problem: object, entry: Entry, metadata: CheckpointMetadata) -> Any:

@@ -19,7 +19,8 @@ class CheckpointMetadata:
     `recipe` is the feature spec, `schedule` the training config and `merit` the best validation score. `end_to_end`
     holds those settings if the weights include a backbone, and `labels` describes the label vectors if any were read.
     An open-world model has states, objects and seen pairs, and a few-shot one a variant and shots. `chosen` holds what
-    was tuned after training, and `search` the trials that its settings won.
+    was tuned after training, and `search` the trials that its settings won. In the mode `adapters`, the field of that
+    name has their `level`, the `merit` of the `frozen` and of the `tuned` model, and whether the tuned one was `kept`.
     """
 
     model: str
@@ -41,9 +42,10 @@ class CheckpointMetadata:
     merit: float | None = None
     chosen: dict[str, float] = field(default_factory=dict)
     search: list[dict[str, Any]] = field(default_factory=list)
+    adapters: dict[str, Any] | None = None
 
     def as_plain(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if key != "adapters" or value}
 
     @classmethod
     def from_plain(cls, content: dict[str, Any]) -> "CheckpointMetadata":

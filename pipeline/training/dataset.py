@@ -12,11 +12,14 @@ import torch
 
 from pipeline.core.devices import choose_device, feature_room_bytes, memory_bytes
 from pipeline.data.manifest import Manifest
+from pipeline.encoders.adapters import Adapters
 from pipeline.encoders.base import Encoder
 from pipeline.encoders.features.cache import open_cache
+from pipeline.encoders.features.token_store import TokenStore
 from pipeline.encoders.labels.prompts import filled, labels_in_words
 from pipeline.encoders.labels.vectors import LabelVectors, embed_labels, with_own_tower
 from pipeline.encoders.loading import pretrained_encoder, pretrained_text_tower
+from pipeline.encoders.tokens import block_count
 from pipeline.encoders.weights import find_weights
 from pipeline.models.base import LabelEmbeddings, Prompting
 from pipeline.models.registry import Entry, EpisodicEntry
@@ -25,7 +28,7 @@ from pipeline.runtime.spec import INT8, FeatureSpec, short_name
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.image_source import ImageSource
 from pipeline.training.params import DatasetParams
-from pipeline.training.sources import CachedSource, DiskSource, Source
+from pipeline.training.sources import CachedSource, DiskSource, Source, TokenSource
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,7 @@ class Dataset:
 
     Relative paths in the params start at `base`. Features beyond `memory_gb` are read from a copy in `scratch`.
     Without `text_vectors`, those of the backbone's text tower are made when they are needed, and kept in `cache`.
+    With `adapters`, the features and the encoder are those of the tuned tower.
     """
 
     manifest: Manifest
@@ -51,6 +55,17 @@ class Dataset:
     device: str = "auto"
     memory_gb: float | None = None
     text_vectors: Callable[[], LabelVectors] | None = None
+    adapters: Adapters | None = None
+
+    @property
+    def tuned_folder(self) -> Path:
+        """Where adapters and their features are kept. They serve these labels alone, and so stay out of the cache."""
+        return self.scratch / "tuned"
+
+    @property
+    def stores(self) -> Path:
+        """The folder that holds the feature stores of this dataset's backbone."""
+        return self.tuned_folder if self.adapters else self.cache
 
     @property
     def spec(self) -> FeatureSpec:
@@ -64,6 +79,18 @@ class Dataset:
             # Episodes show each picture dozens of times, so they keep the decoded ones.
             room = self._room_for_pictures() if isinstance(entry, EpisodicEntry) else 0
             return ImageSource(self.manifest, metadata.recipe, least_area, batch_size, device, room)
+        pooled = self._pooled_source(entry, device)
+        return (
+            TokenSource(self.tokens(block_count(self.spec)), self.manifest, device, pooled) if entry.tokens else pooled
+        )
+
+    def tokens(self, level: int) -> TokenStore:
+        """Return the store of that level's tokens, once it holds every photo's."""
+        store = TokenStore(self.stores, self.spec, level)
+        store.fill(self.manifest, self.encoder, self.device)
+        return store
+
+    def _pooled_source(self, entry: Entry, device: torch.device) -> Source:
         cache = open_cache(self.features, self.manifest)
         arrays = entry.arrays(cache.spec)
         needed_bytes = torch.float32.itemsize * cache.rows * sum(cache.spec.widths_of(arrays))
@@ -80,10 +107,13 @@ class Dataset:
         return cache.graph() if cache.spec.digest == spec.digest else None
 
     def encoder(self, spec: FeatureSpec) -> Encoder:
-        """Load the pretrained encoder. Its weights may lie elsewhere than on the machine that wrote the spec."""
+        """Load the encoder, with any adapters. Its weights may lie elsewhere than where the spec was written."""
         name = self.params.extract.weights_name
         is_same_file = short_name(name) == short_name(spec.weights)
-        return pretrained_encoder(replace(spec, weights=name) if is_same_file else spec, self.base)
+        encoder = pretrained_encoder(replace(spec, weights=name) if is_same_file else spec, self.base)
+        if self.adapters:
+            self.adapters.merge_into(encoder)
+        return encoder
 
     def labels(self, entry: Entry, spec: FeatureSpec | None = None) -> LabelEmbeddings:
         """Return the model's label vectors, or rows of no width if it reads none. `spec` is by default the cache's."""

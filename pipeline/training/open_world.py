@@ -1,5 +1,6 @@
-"""Train an open-world model, on the cache or end to end."""
+"""Train an open-world model, on the cache, on a tower that adapters have tuned, or end to end."""
 
+import logging
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,21 +13,25 @@ from pipeline.core.errors import CzslError
 from pipeline.core.settings.training import USUAL_BATCH, TrainingConfig, batch_size_for
 from pipeline.data.manifest import Manifest
 from pipeline.encoders.base import Encoder
+from pipeline.encoders.tokens import TOKENS, block_count, require_tower, token_shape, with_tokens
 from pipeline.evaluation.scores import EVALUATED_SPLITS, SplitScores
 from pipeline.models.base import LabelEmbeddings, PairModel, Problem, ProductModel, Prompting, StackedModel
 from pipeline.models.end_to_end import end_to_end
 from pipeline.models.registry import model_entry
+from pipeline.training.adapters.tuned_dataset import adapters_for, tuned_dataset
 from pipeline.training.building import TrainedModel, prepare_model, seeded_model, trainable_backbone
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
 from pipeline.training.frozen import head_of, head_source
 from pipeline.training.inference import score_split
 from pipeline.training.loop import fit, validate
-from pipeline.training.params import CACHED, Changes
+from pipeline.training.params import ADAPTERS, CACHED, END_TO_END, Changes
 from pipeline.training.shots import held_out_groups
 from pipeline.training.sources import Source
 from pipeline.training.stacking import held_out_evidence, prior_weights, stacked_weights
 from pipeline.training.tuning import set_choices, tune_on_validation
+
+log = logging.getLogger(__name__)
 
 
 def build_model(
@@ -37,12 +42,14 @@ def build_model(
 ) -> Any:
     """Build the untrained model. If stored weights are to be loaded into it, the metadata alone is enough."""
     entry, states, objects = model_entry(metadata.model), metadata.states, metadata.objects
-    widths = metadata.recipe.widths_of(entry.arrays(metadata.recipe))
+    widths = metadata.recipe.widths_of([name for name in entry.arrays(metadata.recipe) if name != TOKENS])
     seen = torch.tensor(metadata.seen_pairs, dtype=torch.long)
     if labels is None and metadata.labels:
         labels = LabelEmbeddings(*(torch.zeros(len(names), metadata.labels["width"]) for names in (states, objects)))
     text = entry.reads_text(metadata.recipe.backbone)
     problem = Problem(len(states), len(objects), sum(widths), seen, labels, widths, states, objects, text, prompting)
+    if entry.tokens:
+        problem = replace(problem, token_shape=token_shape(metadata.recipe, block_count(metadata.recipe)))
     model = seeded_model(entry.load(), problem, entry, metadata)
     if not isinstance(model, ProductModel | PairModel):
         raise CzslError(f"The model '{metadata.model}' must be a subclass of ProductModel, PairModel or FewShotModel.")
@@ -54,7 +61,7 @@ class TrainedOpenWorld(TrainedModel):
 
     def score(self, data: Dataset) -> dict[str, SplitScores]:
         """Return the scores of the val and test splits."""
-        source = data.source(model_entry(self.metadata.model), self.metadata)
+        source = self.dataset(data).source(model_entry(self.metadata.model), self.metadata)
         model = self.model.to(source.device)
         return {split: score_split(model, source, data.manifest, split) for split in EVALUATED_SPLITS}
 
@@ -71,10 +78,26 @@ def train_open_world(
 ) -> TrainedOpenWorld:
     """Train on the train split, keep the best epoch on validation, and tune there what the model leaves to it.
 
-    `changes` replace some of the model's params. End to end, `warm_start` is the same model trained on the cache.
-    Unfinished work is kept at `resume`.
+    `changes` replace some of the model's params. `warm_start` is the same model trained on the cache, which an
+    end-to-end run starts from and a run with adapters must beat. Unfinished work is kept at `resume`.
     """
+    if mode == ADAPTERS:
+        require_tower(data.spec.backbone, "Tuning adapters")
+        frozen = warm_start or train_open_world(data, model, CACHED, seed, changes)
+        tuned_data = tuned_dataset(data, adapters_for(data, [data.manifest], seed), model_entry(model).tokens)
+        return _better_of(frozen, train_open_world(tuned_data, model, CACHED, seed, changes, resume=resume))
     return _train(data, describe_run(data, model, mode, seed, changes), warm_start, resume, group)
+
+
+def _better_of(frozen: TrainedModel, tuned: TrainedModel) -> TrainedOpenWorld:
+    """Return the tuned model if it does better on validation, and else the frozen one, with a record of both."""
+    assert tuned.adapters is not None
+    before, after = frozen.metadata.merit or 0.0, tuned.metadata.merit or 0.0
+    kept = tuned if after > before else frozen
+    verdict = "They are kept." if kept is tuned else "The frozen backbone is kept."
+    log.info("The adapters took the validation score from %.2f to %.2f. %s", before, after, verdict)
+    record = {"level": tuned.adapters.level, "frozen": before, "tuned": after, "kept": kept is tuned}
+    return TrainedOpenWorld(replace(kept.metadata, adapters=record), kept.model, kept.adapters)
 
 
 def describe_run(
@@ -87,7 +110,10 @@ def describe_run(
         size = batch_size_for(len(manifest.indices("train"))) if entry.searched else USUAL_BATCH
         config = config.model_copy(update={"batch_size": size})
     metadata = CheckpointMetadata(model, seed, options.model_dump(), config.model_dump(), data.spec, manifest.digest)
-    if mode != CACHED:
+    if entry.tokens:
+        require_tower(data.spec.backbone, f"{entry.title}, which reads tokens,")
+        metadata = replace(metadata, recipe=with_tokens(metadata.recipe, block_count(metadata.recipe)))
+    if mode == END_TO_END:
         schedule = metadata.schedule | tuning.model_dump(include={"epochs", "batch_size"})
         spec = metadata.recipe.for_fine_tuning()
         metadata = replace(metadata, schedule=schedule, recipe=spec, end_to_end=tuning.model_dump())
@@ -116,7 +142,10 @@ def _prepared(
 def refit(
     data: Dataset, metadata: CheckpointMetadata, warm_start: TrainedModel | None = None, resume: Path | None = None
 ) -> TrainedOpenWorld:
-    """Train that model again on every labelled image, for the epochs and with the choices that validation gave it."""
+    """Train that model again on every labelled image, for the epochs and with the choices that validation gave it.
+
+    Adapters are not tuned again: a model that has some is given the dataset of its tuned tower.
+    """
     rows = [row._replace(split="train") for row in data.manifest.rows]
     data = replace(data, manifest=Manifest(rows, data.manifest.folder, data.manifest.imageless))
     schedule = metadata.schedule | {"epochs": metadata.best_round}
@@ -138,7 +167,8 @@ def _train(
     state = fit(model, source, manifest, config, metadata.seed, resume, group, keep_last=cross_validates)
     metadata = replace(metadata, history=state.history, best_round=state.best_round)
     if isinstance(head, StackedModel) and set(metadata.chosen) != set(head.stacked()):  # a refit brings its weights
-        on_fold = partial(train_experts, data, metadata, source) if cross_validates else None
+        # A tuned tower has seen the photos and the pairs that a fold would hold out.
+        on_fold = partial(train_experts, data, metadata, source) if cross_validates and not data.adapters else None
         source = head_source(model, source, manifest.indices("val"))
         held_out = held_out_evidence(head, source, manifest, metadata.seed, on_fold, partial(held_out_groups, data))
         chosen = stacked_weights(held_out, prior_weights(head))
@@ -150,4 +180,4 @@ def _train(
     set_choices(model, metadata.chosen)
     if isinstance(head, StackedModel):
         head.merge_experts()
-    return TrainedOpenWorld(metadata, model.eval())
+    return TrainedOpenWorld(metadata, model.eval(), data.adapters)

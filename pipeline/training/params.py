@@ -11,11 +11,11 @@ from pipeline.core.errors import CzslError, suggestion
 from pipeline.core.settings.base import Count, Positive, Settings, Share, Whole, known_device, parse
 from pipeline.core.settings.data import BENCHMARKS, DownloadSettings, EmbedSettings, ExtractSettings, Source
 from pipeline.core.settings.episodic import FIT_KEYS, EpisodeSettings, EpisodicConfig, EpisodicTrainSettings
-from pipeline.core.settings.training import EndToEndSettings, TrainingConfig, TrainSettings
+from pipeline.core.settings.training import AdapterSettings, EndToEndSettings, TrainingConfig, TrainSettings
 from pipeline.core.wording import PARAMS_FILE, params_origin
 from pipeline.models.registry import ALL, NAME_PATTERN, NAME_RULE, Entry
 
-CACHED, END_TO_END = "ff", "end-to-end"
+CACHED, ADAPTERS, END_TO_END = "ff", "adapters", "end-to-end"
 BUILT_IN = ("shapes", *BENCHMARKS)
 # Values that replace some of a model's params, such as one candidate of its search.
 Changes = dict[str, Any]
@@ -49,6 +49,7 @@ class DatasetParams(Settings):
     extract: ExtractSettings = ExtractSettings()
     embed: EmbedSettings = EmbedSettings()
     train: TrainSettings = TrainSettings()
+    adapters: AdapterSettings = AdapterSettings()
     end_to_end: EndToEndSettings = EndToEndSettings()
     gamma_grid: GridSettings = GridSettings()
     episodes: EpisodeSettings = EpisodeSettings()
@@ -117,7 +118,7 @@ class Params(DatasetParams):
     datasets: Annotated[list[str], Field(min_length=1)] = ["shapes"]
     models: Annotated[list[str], Field(min_length=1)] = ["facet", "sad-sp", "visprod-pp"]
     episodic_models: list[str] = ["meta-facet", "metacgl", "visprod"]
-    modes: Annotated[list[Literal["ff", "end-to-end"]], Field(min_length=1)] = ["ff"]
+    modes: Annotated[list[Literal["ff", "adapters", "end-to-end"]], Field(min_length=1)] = ["ff"]
     seeds: Annotated[list[Annotated[Whole, Field(lt=2**63)]], Field(min_length=1)] = [0]
     compare_with: str | None = None
     device: Annotated[str, AfterValidator(known_device)] = "auto"

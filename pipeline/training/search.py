@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pipeline.core.errors import CzslError, DivergedError
-from pipeline.training.params import CACHED, Changes
+from pipeline.training.params import ADAPTERS, CACHED, END_TO_END, Changes
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,9 @@ def train_chosen(
     """Train with the settings that won the trials, by calling `train(mode, seed, changes, start)`.
 
     Returns the model and its start. With `warm_start`, a run that is end to end starts from the model on the cache.
+    A run with adapters is always given that model, to compare itself with.
     """
     changes = best_settings(trials)
-    start = train(CACHED, seed, changes, None) if warm_start and mode != CACHED else None
+    needs_start = mode == ADAPTERS or (mode == END_TO_END and warm_start)
+    start = train(CACHED, seed, changes, None) if needs_start else None
     return train(mode, seed, changes, start), start

@@ -14,6 +14,7 @@ from torch import Tensor
 from pipeline.core.devices import to_device
 from pipeline.core.storage.atomic import writing_to
 from pipeline.data.manifest import Manifest
+from pipeline.encoders.features.store import FeatureStore
 from pipeline.models.base import Batch, Passes
 
 
@@ -69,6 +70,23 @@ class DiskSource:
     def _read_row(self, row: int) -> bytes:
         self._file.seek(row * self._row_bytes)
         return self._file.read(self._row_bytes)
+
+
+class TokenSource:
+    """Packed tokens, read from their store a batch at a time. They follow what `pooled` gives, if that is a source."""
+
+    scoring_batch = 64
+
+    def __init__(
+        self, store: FeatureStore, manifest: Manifest, device: torch.device, pooled: Source | None = None
+    ) -> None:
+        self.device, self._store, self._rows, self._pooled = device, store, manifest.rows, pooled
+
+    def inputs(self, batches: Iterable[np.ndarray], augment_seeds: Iterable[int] | None = None) -> Iterator[Tensor]:
+        for rows in batches:
+            hashes = [self._rows[row].sha256 for row in rows.tolist()]
+            tokens = to_device(self._store.get(hashes), self.device).float()
+            yield torch.cat([*self._pooled.inputs([rows]), tokens], dim=1) if self._pooled else tokens
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:

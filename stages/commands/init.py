@@ -17,7 +17,11 @@ log = logging.getLogger(__name__)
 
 @click.command()
 @click.argument("folder", metavar="DIR", type=PATH)
-@click.option("--preset", type=click.Choice(["paper", "photos"]), help="Settings for the papers, or for your photos.")
+@click.option(
+    "--preset",
+    type=click.Choice(["paper", "photos", "best"]),
+    help="Settings for the papers, for your photos, or our strongest for the benchmarks.",
+)
 def command(folder: Path, preset: str | None) -> None:
     """Make a workspace in DIR or, if it is one, bring it up to this version of czsl. No file of yours is lost.
 
@@ -29,7 +33,7 @@ def command(folder: Path, preset: str | None) -> None:
         log.info("Made the workspace %s. In it, run `dvc repro`, after `czsl-stage add` for your own photos.", folder)
         workspace = Workspace.open(folder)
         announce(workspace.params.extract, folder)
-        if preset == "paper":
+        if preset in ("paper", "best"):
             announce_trainings(workspace)
     elif preset:
         raise CzslError(f"{folder} is a workspace already. A preset would overwrite its params: name another folder.")

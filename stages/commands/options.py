@@ -11,7 +11,7 @@ from pipeline.core.settings.data import Columns, TableOptions
 from pipeline.core.storage.paths import expanded
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
-MODE_HELP = "ff trains on frozen features, and end-to-end trains the backbone too."
+MODE_HELP = "ff trains on frozen features, adapters tunes a few weights of the backbone, and end-to-end all of them."
 COLUMN_HELP = {
     "image": "The table's column of photos.",
     "state": "The table's column of states, such as colours, or `none`.",
@@ -46,7 +46,9 @@ def run_options(default: str, dataset_required: bool = True) -> Decorator:
     return combine_options(
         click.option("--dataset", required=dataset_required, metavar="NAME", help="A dataset of the workspace."),
         click.option("--model", metavar="NAME", help=f"A model, such as facet. Default: {default}."),
-        click.option("--mode", type=click.Choice(["ff", "end-to-end"]), help=f"{MODE_HELP} Default: {default}."),
+        click.option(
+            "--mode", type=click.Choice(["ff", "adapters", "end-to-end"]), help=f"{MODE_HELP} Default: {default}."
+        ),
         click.option("--seed", type=int, callback=_checked_seed, metavar="N", help=f"The seed. Default: {default}."),
     )
 

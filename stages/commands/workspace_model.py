@@ -111,6 +111,8 @@ def _refitted(workspace: Workspace, run: Run, metadata: CheckpointMetadata) -> o
             first = checkpoint_of(workspace, cached, metadata.search)
             start = _refitted(workspace, cached, read_metadata(first))
         data = open_dataset(workspace, run.dataset)
+        if metadata.adapters:
+            data = open_world.TrainedOpenWorld.load(workspace.weights_file(run)).dataset(data)
         open_world.refit(data, metadata, start, result.with_suffix(".resume")).save(result)
 
     result = made_once(workspace, CHECKPOINT, stamp_of(workspace, "train", run), make, ["refit", metadata.as_plain()])

@@ -40,7 +40,7 @@ def _embedding_findings(workspace: Workspace, run: Run) -> Path:
         from stages.dvc.inputs import open_dataset
 
         trained, data = TrainedOpenWorld.load(workspace.weights_file(run)), open_dataset(workspace, run.dataset)
-        embeddings = embeddings_of(trained.model, data.source(run.entry, trained.metadata))
+        embeddings = embeddings_of(trained.model, trained.dataset(data).source(run.entry, trained.metadata))
         write_arrays(result, FINDINGS, projections(data.manifest, embeddings), probe_metrics(data.manifest, embeddings))
 
     code = code_digests(["pipeline.training.disentanglement", __name__])

@@ -4,6 +4,8 @@ import logging
 
 from pipeline.core.errors import CzslError
 from pipeline.core.storage.formats import Format
+from pipeline.encoders.tokens import require_tower
+from pipeline.training.params import ADAPTERS
 from stages.workspace.from_0_1 import has_dvc_yaml_of_0_1
 from stages.workspace.installation import under_dvc
 from stages.workspace.layout import Run, Workspace
@@ -18,7 +20,7 @@ STAMP = Format("stamp", 1, "Run `dvc repro` to make it again.")
 
 
 def check(workspace: Workspace) -> None:
-    """Raise if a file that the params name is missing, or if a model needs a text tower and has none."""
+    """Raise if a file that the params name is missing, or if a run needs a text tower or tokens and has none."""
     if has_dvc_yaml_of_0_1(workspace.root):
         message = f"{workspace.root / 'dvc.yaml'} is czsl 0.1's, and no longer runs. Run `czsl-stage init .` once."
         if under_dvc():  # that dvc.yaml runs this first, so DVC has deleted nothing yet
@@ -29,6 +31,10 @@ def check(workspace: Workspace) -> None:
         vector_params(workspace, Run(dataset))
         for run in (*workspace.runs(dataset, OPEN_WORLD), *workspace.runs(dataset, EPISODIC)):
             workspace.reads_text(run)
+            if run.entry.tokens:
+                require_tower(workspace.backbone(run), f"{run.entry.title}, which reads tokens,")
+            if run.mode == ADAPTERS and run.task == OPEN_WORLD:
+                require_tower(workspace.backbone(run), "Tuning adapters")
 
 
 def write_stamps(workspace: Workspace, dataset: str) -> None:

@@ -9,7 +9,7 @@ from pipeline.core.distributed import SINGLE_PROCESS, ProcessGroup, under_torchr
 from pipeline.models.registry import episodic_entry
 from pipeline.models.variants import Variant
 from pipeline.training.checkpoint import CHECKPOINT, read_metadata
-from pipeline.training.params import CACHED
+from pipeline.training.params import CACHED, END_TO_END
 from pipeline.training.search import SEARCH_SEED, Changes, search, train_chosen
 from stages.dvc.launch import launch
 from stages.workspace.layout import Run, Workspace
@@ -51,15 +51,15 @@ def _train_once(
 
     def make(result: Path) -> None:
         arguments = run, variant, changes, str(start) if start else None, str(result)
-        if mode == CACHED:
-            train_here(workspace, SINGLE_PROCESS, *arguments)
-        else:
+        if mode == END_TO_END:
             launch(workspace, "checkpoints:train_here", *arguments)
+        else:
+            train_here(workspace, SINGLE_PROCESS, *arguments)
 
     stamp = stamp_of(workspace, stage_name("train", run.task), run)
     part = [changes, variant._replace(scored=False) if variant else None]
     # Under the user's own torchrun, and on several machines, other commands take part in this training.
-    is_shared = mode != CACHED and (under_torchrun() or workspace.params.distributed.machines > 1)
+    is_shared = mode == END_TO_END and (under_torchrun() or workspace.params.distributed.machines > 1)
     return made_once(workspace, CHECKPOINT, stamp, make, part, lock=not is_shared)
 
 

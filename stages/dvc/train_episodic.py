@@ -3,6 +3,7 @@
 from pipeline.data.episodes import NoEpisodesError, make_samplers
 from pipeline.models.variants import Variant
 from pipeline.training.checkpoint import CHECKPOINT
+from pipeline.training.params import ADAPTERS
 from stages.dvc.checkpoints import checkpoint_of, trials_of
 from stages.workspace.freshness import checked_stamp
 from stages.workspace.layout import Run, Workspace
@@ -32,7 +33,9 @@ def ablations_of(workspace: Workspace, run: Run) -> list[Variant]:
 
 
 def why_skipped(workspace: Workspace, run: Run) -> str | None:
-    """Return why the dataset can give no episodes, or None if it can."""
+    """Return why the run cannot be made, or None if it can."""
+    if run.mode == ADAPTERS:
+        return "The mode `adapters` is for open-world models only."
     try:
         make_samplers(workspace.manifest(run.dataset), workspace.settings(run.dataset).episodes)
     except NoEpisodesError as error:

@@ -9,7 +9,7 @@ from pipeline.core.errors import CzslError, counted
 from pipeline.core.settings.data import BENCHMARKS, EPISODIC_BENCHMARKS
 from pipeline.models.registry import episodic_entry
 from pipeline.models.variants import Variant
-from pipeline.training.params import CACHED
+from pipeline.training.params import ADAPTERS, CACHED, END_TO_END
 from pipeline.training.search import SEARCH_SEED
 from stages.dvc.train_episodic import ablations_of
 from stages.workspace.layout import Run, Workspace
@@ -19,12 +19,12 @@ log = logging.getLogger(__name__)
 
 
 def announce_trainings(workspace: Workspace) -> None:
-    counts = Counter((run.task, run.mode == CACHED) for run, *_ in trainings(workspace))
+    counts = Counter((run.task, run.mode) for run, *_ in trainings(workspace))
     kinds = [
-        f"{counts[task, is_cached]:,} {'few-shot' if task == EPISODIC else task} {how}"
-        for is_cached, how in ((True, "on cached features"), (False, "end to end"))
+        f"{counts[task, mode]:,} {'few-shot' if task == EPISODIC else task} {how}"
+        for mode, how in ((CACHED, "on cached features"), (ADAPTERS, "with adapters"), (END_TO_END, "end to end"))
         for task in (OPEN_WORLD, EPISODIC)
-        if counts[task, is_cached]
+        if counts[task, mode]
     ]
     if kinds:
         total = counted(counts.total(), "training")
@@ -49,6 +49,8 @@ def _may_take_part(workspace: Workspace, dataset: str, task: str) -> bool:
 
 def _trainings_of(workspace: Workspace, run: Run) -> Iterator[tuple[Run, Variant | None, int]]:
     """Yield the run's trainings. Trial 0 stands for a search's winner, which is also the cached run of its seed."""
+    if run.task == EPISODIC and run.mode == ADAPTERS:  # it is skipped
+        return
     settings = workspace.settings(run.dataset)
     variants: list[Variant | None] = [None]
     searched: list[Variant | None] = [None]
@@ -60,6 +62,7 @@ def _trainings_of(workspace: Workspace, run: Run) -> Iterator[tuple[Run, Variant
         trials = len(settings.episodic_search(episodic_entry(run.model), True))
     for variant in variants:
         yield run, variant, 0
-        if settings.end_to_end.warm_start and not (variant and settings.end_to_end.from_scratch):
+        starts_warm = settings.end_to_end.warm_start and not (variant and settings.end_to_end.from_scratch)
+        if starts_warm or run.mode == ADAPTERS:
             yield run._replace(mode=CACHED), variant, 0
     yield from itertools.product([run._replace(mode=CACHED, seed=SEARCH_SEED)], searched, range(trials))

@@ -31,7 +31,8 @@ log = logging.getLogger(__name__)
 STORE_PATH = r"(features|prompts)/[0-9a-f]{24}/\.?([0-9a-f]{24}\.safetensors|graph\.(onnx|json))(\.\d+\.partial)?"
 # What czsl writes under .scratch, except the locks, which another command may hold.
 SCRATCH_PATH = re.compile(
-    STORE_PATH + r"|made/[0-9a-f-]{24,37}\.(safetensors|resume)|digests/[0-9a-f]{24}\.txt|plots\.safetensors"
+    rf"(tuned/)?{STORE_PATH}|tuned/[0-9a-f]{{24}}\.(safetensors|resume|h5)"
+    r"|made/[0-9a-f-]{24,37}\.(safetensors|resume)|digests/[0-9a-f]{24}\.txt|plots\.safetensors"
 )
 # How czsl's stored files begin, which is all that tells them from the user's in DVC's cache.
 STORED_START = re.compile(
@@ -50,7 +51,7 @@ def clean(workspace: Workspace, everything: bool) -> None:
         unused += map(workspace.inventory, workspace.params.datasets)
     unused += _unused_in_dvc_cache(workspace, keep_experiments=not everything)
     log.info("Freed %.1f MB in the workspace.", delete_files(unused))
-    remove_empty_folders(workspace.scratch / "features", workspace.scratch / "prompts")
+    remove_empty_folders(*(workspace.scratch / name for name in ("features", "prompts", "tuned")))
 
 
 def remove(workspace: Workspace, name: str) -> None:
@@ -102,7 +103,7 @@ def _drop_from_lock(path: Path, dataset: str) -> None:
 def _scratch_in_use(workspace: Workspace) -> Iterator[str]:
     """Yield the starts of the paths under .scratch that belong to the present outputs, or to unfinished training."""
     yield "prompts/"  # they are small, and serve every dataset
-    yield from (f"made/{path.name}" for path in workspace.scratch.glob("made/*.resume"))
+    yield from (path.relative_to(workspace.scratch).as_posix() for path in workspace.scratch.glob("*/*.resume"))
     for path in files_under(*(workspace.root / "data" / kind for kind in ("features", "models", "scores", "results"))):
         with contextlib.suppress(CzslError):  # a file of the user's, or a damaged one
             stamp = recorded_stamp(path) if path.suffix in (".h5", ".safetensors", ".json") else None

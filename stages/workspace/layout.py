@@ -19,7 +19,7 @@ from pipeline.encoders.registry import family_of
 from pipeline.models.registry import ALL, EPISODIC_MODELS, MODELS, NEEDED, Entry, episodic_entry, model_entry
 from pipeline.models.variants import Variant, variants
 from pipeline.runtime.spec import FeatureSpec
-from pipeline.training.params import CACHED, DatasetParams, Params
+from pipeline.training.params import CACHED, END_TO_END, DatasetParams, Params
 from stages.workspace.params import read_params
 from stages.workspace.stage_table import EPISODIC, OPEN_WORLD, STAGES, command_of
 
@@ -91,7 +91,7 @@ class Workspace:
     def backbone(self, run: Run) -> str:
         """Return the architecture that the run reads pictures with, as a feature spec names it."""
         settings = self.settings(run.dataset)
-        if run.task == EPISODIC and run.mode != CACHED and settings.end_to_end.from_scratch:
+        if run.task == EPISODIC and run.mode == END_TO_END and settings.end_to_end.from_scratch:
             return "conv4"
         return find_architecture(settings.extract.backbone, self.home)[0]
 

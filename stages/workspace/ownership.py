@@ -23,7 +23,7 @@ MANAGED = ("reports", ".scratch", ".dvc", *(f"data/{name}" for name in DATA_FOLD
 # The names of what the stages write under data/models, data/scores, data/results and data/stamps.
 OUTPUT_NAME = re.compile(
     r"(weights|scores|(full|maml)-k\d+)\.safetensors|(skipped|audit|extract|embed|report)\.json"
-    r"|[\w-]+-(ff|end-to-end)-seed\d+\.(json|safetensors)|\..+\.\d+\.partial"
+    r"|[\w-]+-(ff|adapters|end-to-end)-seed\d+\.(json|safetensors)|\..+\.\d+\.partial"
 )
 # A report of czsl 0.1 has no index, and these paths.
 REPORT_OF_0_1 = re.compile(

@@ -9,7 +9,7 @@ from pipeline.core.settings.episodic import FIT_KEYS
 from pipeline.encoders.weights import local_file
 from pipeline.models.registry import episodic_entry
 from pipeline.runtime.spec import short_name
-from pipeline.training.params import CACHED, flattened
+from pipeline.training.params import ADAPTERS, END_TO_END, flattened
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import content_digest
 from stages.workspace.stage_table import EPISODIC, OPEN_WORLD
@@ -50,7 +50,9 @@ def training_params(workspace: Workspace, run: Run) -> dict[str, Any]:
         resolved = config.model_dump(mode="json") | options.model_dump(mode="json")
         params["search"] = settings.open_world_search(run.entry)
     params |= {f"{section}.models.{run.model}.{key}": value for key, value in resolved.items()}
-    if run.mode != CACHED:
+    if run.mode == ADAPTERS:
+        params |= flattened(settings.model_dump(include={"adapters"}))
+    if run.mode == END_TO_END:
         params |= flattened({"end_to_end": settings.end_to_end.model_dump(exclude=unread)})
         params["distributed"] = workspace.params.distributed.size
     return params

@@ -14,18 +14,19 @@ from pipeline.encoders.features.cache import open_cache
 from pipeline.encoders.features.versions import FEATURES_CODE
 from pipeline.encoders.labels.words import label_words
 from pipeline.encoders.registry import family_of
-from pipeline.training.params import CACHED, flattened
+from pipeline.training.params import ADAPTERS, CACHED, flattened
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.scratch import content_digest, remembered_digest
 from stages.workspace.stage_table import EPISODIC, OPEN_WORLD, STAGES
 from stages.workspace.stamp_params import GROUPS
 
-# Code that only a run with a trainable backbone uses, and code that only a model which reads label vectors does.
+# Code that only some runs use: those with a trainable backbone, those with adapters, and those that read label vectors.
 END_TO_END_CODE = (
     *(f"pipeline.encoders.{name}" for name in ("backbones", "base", "hub", "loading", "weight_files", "weights")),
     "pipeline.models.end_to_end",
     "pipeline.training.image_source",
 )
+ADAPTERS_CODE = ("pipeline.encoders.adapters", "pipeline.training.adapters")
 LABEL_CODE = ("pipeline.encoders.labels", "stages.dvc.embed")
 REPORT_FILES = ("published.csv", "review/page.html", "review/page.css", "review/page.js")
 # These choose among slow results or recombine them, so a change to one leaves those results good.
@@ -89,10 +90,12 @@ def _code_used(workspace: Workspace, name: str, run: Run, keys: list[str]) -> di
     if "model" in keys:
         modules += run.entry.modules
         unused.append("pipeline.training.open_world" if run.task == EPISODIC else "pipeline.training.few_shot")
-        if run.mode == CACHED:
+        if run.mode == CACHED and not run.entry.tokens:
             unused += END_TO_END_CODE
         else:
             modules.append(family_of(workspace.backbone(run)).module)
+        if run.mode != ADAPTERS:
+            unused += ADAPTERS_CODE
         if "text" not in keys and "vectors" not in keys:
             unused += LABEL_CODE
     code = code_digests(modules, unused, run.entry.plugin_files if "model" in keys else [])

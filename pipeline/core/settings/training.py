@@ -49,3 +49,15 @@ class EndToEndSettings(Settings):
     def from_scratch(self) -> bool:
         """Whether few-shot models get a new Conv-4 in place of the pretrained backbone."""
         return self.episodic_backbone == "conv4"
+
+
+class AdapterSettings(Settings):
+    """How adapters tune the backbone. With `blocks: auto` a GPU tunes all blocks, and a CPU the last few."""
+
+    blocks: Count | Literal["auto", "all"] = "auto"
+    rank: Count = 16
+    epochs: Count = 3
+    photos_per_pair: Count | None = 200
+    batch_size: Count = 32
+    learning_rate: Positive = 5e-4
+    least_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.7

@@ -73,7 +73,10 @@ class ImageTower(Encoder):
             return self.visual_projection(model.post_layernorm(tokens.values[:, 0]))
         head, values = model.head, model.post_layernorm(tokens.values)
         bias = None if tokens.places is None else tokens.sizes().log().to(values.dtype)
-        pooled = head.attention(head.probe.repeat(values.shape[0], 1, 1), values, values, key_padding_mask=bias)[0]
+        # torch's attention puts the tokens first. Unless they lie so, it copies its weights for each of them.
+        values = values.transpose(0, 1).contiguous().transpose(0, 1)
+        queries = head.probe.repeat(values.shape[0], 1, 1)
+        pooled = head.attention(queries, values, values, key_padding_mask=bias, need_weights=False)[0]
         return (pooled + head.mlp(head.layernorm(pooled)))[:, 0]
 
     def _run_block(self, block: Any, tokens: Tokens, count: int) -> Tokens:

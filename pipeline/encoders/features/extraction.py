@@ -3,7 +3,8 @@
 import logging
 import time
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +21,13 @@ from pipeline.encoders.features.cache import BLOCK_ROWS, FeatureCache, write_cac
 from pipeline.encoders.features.kept import cached_graph
 from pipeline.encoders.features.store import FeatureStore, save_graph, stored_graph
 from pipeline.encoders.loading import pretrained_encoder
-from pipeline.runtime.extractor import FeatureExtractor, graph_network
+from pipeline.runtime.extractor import Encoded, FeatureExtractor, graph_network
 from pipeline.runtime.spec import INT8, FeatureSpec
 
 log = logging.getLogger(__name__)
 
 # A killed run loses one unsaved shard at most.
-SHARD_ROWS = 1024
+SHARD_ROWS, SHARD_BYTES = 1024, 1 << 27
 SHARD_SECONDS = 10.0
 
 
@@ -34,7 +35,7 @@ def extract_features(
     manifest: Pictures, spec: FeatureSpec, store: FeatureStore, path: Path, base: Path, device: str, stamp: Any = None
 ) -> None:
     """Write the cache to `path`. A relative path to the weights starts at `base`."""
-    fill_store(manifest, spec, store, base, device)
+    fill_store(manifest, spec, store, partial(pretrained_encoder, spec, base), device)
     blocks = map(store.get, batched((row.sha256 for row in manifest.rows), BLOCK_ROWS))
     write_cache(path, manifest, spec, blocks, stamp, stored_graph(store.folder) if spec.precision == INT8 else None)
 
@@ -43,7 +44,7 @@ def fill_store(
     manifest: Pictures,
     spec: FeatureSpec,
     store: FeatureStore,
-    base: Path,
+    load_encoder: Callable[[], Any],
     device: str,
     group: ProcessGroup = SINGLE_PROCESS,
 ) -> None:
@@ -56,7 +57,7 @@ def fill_store(
     count = sum(1 for _ in missing())
     log.info("%s of %s images to extract.", f"{count:,}", f"{manifest.count:,}")
     if count:
-        _encode_into(store, _extractor(spec, store, base, device), missing(), count)
+        add_batches(store, _extractor(spec, store, load_encoder, device).encode(missing()), count)
         if changed := "".join(f"\n  {path}" for path in missing()):
             raise CzslError(
                 "These images changed or went missing since the manifest was made. Run `dvc repro` again: "
@@ -64,14 +65,16 @@ def fill_store(
             )
 
 
-def _extractor(spec: FeatureSpec, store: FeatureStore, base: Path, device: str) -> FeatureExtractor:
+def _extractor(
+    spec: FeatureSpec, store: FeatureStore, load_encoder: Callable[[], Any], device: str
+) -> FeatureExtractor:
     if spec.runs_as_graph(is_cpu(device)):
-        graph = cached_graph(store.folder, spec, lambda: pretrained_encoder(spec, base))
+        graph = cached_graph(store.folder, spec, load_encoder)
         if graph:
             return FeatureExtractor(graph_network(graph), spec)
     from pipeline.encoders.features.networks import torch_extractor
 
-    return torch_extractor(pretrained_encoder(spec, base), spec, device)
+    return torch_extractor(load_encoder(), spec, device)
 
 
 def fill_store_from_cache(store: FeatureStore, cache: FeatureCache, manifest: Pictures) -> None:
@@ -89,16 +92,18 @@ def fill_store_from_cache(store: FeatureStore, cache: FeatureCache, manifest: Pi
         store.add({name: row for name, row in zip(names, block, strict=True) if name not in store})
 
 
-def _encode_into(store: FeatureStore, extractor: FeatureExtractor, paths: Iterable[Path], count: int) -> None:
+def add_batches(store: FeatureStore, batches: Iterable[Encoded], count: int) -> None:
+    """Add the features of `count` pictures to the store as they come, a shard at a time."""
     unsaved: dict[str, np.ndarray] = {}
     saved_at = time.monotonic()
     with progress_bar("extract", count, "image") as bar:
-        for batch in extractor.encode(paths):
+        for batch in batches:
             if not np.isfinite(batch.features).all():
                 remedy = f"Check {extract_setting('backbone')} and its weights."
                 raise CzslError(f"The backbone gives features that are not finite. {remedy}")
             unsaved.update(zip(batch.hashes, batch.features, strict=True))
-            if len(unsaved) >= SHARD_ROWS or time.monotonic() - saved_at > SHARD_SECONDS:
+            is_full = len(unsaved) >= SHARD_ROWS or len(unsaved) * batch.features[:1].nbytes >= SHARD_BYTES
+            if is_full or time.monotonic() - saved_at > SHARD_SECONDS:
                 store.add(unsaved)
                 unsaved, saved_at = {}, time.monotonic()
             bar.update(len(batch.images) + len(batch.failures))

@@ -83,8 +83,9 @@ def finished_model(
         encoder = copy.deepcopy(trained.model.backbone.network).cpu()
         graph = usable_graph(encoder, spec.crop, spec.precision)
         return replace(model, graph=graph, backbone_weights={} if graph else as_arrays(encoder.state_dict()))
+    data = replace(data, adapters=trained.adapters)
     # In int8, it must be the very graph that gave the features.
-    graph = data.graph(spec) or cached_graph(store_folder(data.cache, spec), spec, lambda: data.encoder(spec))
+    graph = data.graph(spec) or cached_graph(store_folder(data.stores, spec), spec, lambda: data.encoder(spec))
     return replace(model, graph=graph, backbone_weights={} if graph else as_arrays(data.encoder(spec).state_dict()))
 
 

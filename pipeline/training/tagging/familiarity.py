@@ -31,7 +31,7 @@ def familiarity_of(
     data: Dataset, groups: Sequence[str], trained: TrainedModel | None = None, all_splits: bool = False
 ) -> Familiarity | None:
     """Fit it to a sample of the train split, or of all rows. `groups` name the rows that are held out together."""
-    manifest = data.manifest
+    data, manifest = trained.dataset(data) if trained else data, data.manifest
     fine_tuned = trained if trained and trained.metadata.end_to_end else None
     rows = np.arange(len(manifest.rows)) if all_splits else manifest.indices("train")
     rows = _spread_over_objects(manifest, rows, MOST_ENCODED if fine_tuned else MOST_PHOTOS)
