@@ -28,7 +28,7 @@ END_TO_END_CODE = (
 )
 ADAPTERS_CODE = ("pipeline.encoders.adapters", "pipeline.training.adapters")
 LABEL_CODE = ("pipeline.encoders.labels", "stages.dvc.embed")
-REPORT_FILES = ("published.csv", "review/page.html", "review/page.css", "review/page.js")
+REPORT_FILES = ("published.csv", "review/page.html", "review/page.css")
 # These choose among slow results or recombine them, so a change to one leaves those results good.
 CHEAP_PARAMS = ("search", "needed", "text needed", "gamma2", "gamma3", "title")
 
