@@ -24,3 +24,14 @@ def as_float64(values: Array) -> Array:
 def constant_for(values: Array, constant: np.ndarray) -> Array:
     """Return the constant as the same kind of array as the values."""
     return constant if library_of(values) is np else library_of(values).tensor(constant)
+
+
+def is_largest(values: Array) -> Array:
+    """Return a mask of the first largest value in each row. (rows, columns)."""
+    places = constant_for(values, np.arange(int(values.shape[1])))
+    return places == library_of(values).argmax(values, axis=1, keepdims=True)
+
+
+def descending(values: Array) -> Array:
+    """Return each row sorted, with its largest value first."""
+    return -np.sort(-values, axis=1) if library_of(values) is np else values.sort(1, descending=True).values

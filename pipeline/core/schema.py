@@ -1,7 +1,9 @@
 """The schema: the named attributes that a dataset has, and that a model tags."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 # The label of a photo whose cell is empty. Models learn it as one more class, so that the photo's other labels still
@@ -9,6 +11,8 @@ from typing import Any
 BLANK = "(blank)"
 # It stands between the values of a cell that has several.
 SEPARATOR = ";"
+# Some tools put these there instead. They part values only where the labels show that they do.
+OTHER_SEPARATORS = re.compile(r"\||(?<!\d),|,(?!\d)")
 
 
 def split_values(cell: str) -> list[str]:
@@ -26,12 +30,14 @@ def join_values(values: Iterable[str]) -> str:
 class Attribute:
     """One thing that is said of a photo, such as its colour, with the labels that it can take.
 
-    With `several`, a photo may have more than one of the labels, and its tag is their joined text.
+    With `several`, a photo may have more than one of the labels, and its tag is their joined text. `absent_for` are the
+    objects that never have the attribute, and whose tag is therefore `BLANK`.
     """
 
     name: str
     labels: list[str]
     several: bool = False
+    absent_for: list[str] = field(default_factory=list)
 
     @property
     def real_labels(self) -> list[str]:
@@ -44,9 +50,15 @@ class Attribute:
 
     def values_in(self, cell: str) -> list[str]:
         """Return the labels that a cell or a tag of this attribute holds: none, one, or with `several` any number."""
-        if self.several:
-            return split_values(cell)
-        return [] if cell in ("", BLANK) else [cell]
+        if not self.several:
+            return [] if cell in ("", BLANK) else [cell]
+        values = split_values(cell)
+        parted = [x if x.casefold() in self._folded_labels else OTHER_SEPARATORS.sub(SEPARATOR, x) for x in values]
+        return split_values(SEPARATOR.join(parted))
+
+    @cached_property
+    def _folded_labels(self) -> set[str]:
+        return {label.casefold() for label in self.labels}
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,11 @@ class Schema:
     @property
     def names(self) -> list[str]:
         return [attribute.name for attribute in self.attributes]
+
+    @property
+    def with_several(self) -> list[int]:
+        """The places of the attributes that may have several values. The object is never among them."""
+        return [place for place, attribute in enumerate(self.states) if attribute.several]
 
     def as_plain(self) -> dict[str, Any]:
         return asdict(self)

@@ -14,7 +14,7 @@ from pipeline.core.wording import extract_setting, option
 from pipeline.data.audit import Audit, audit_manifest
 from pipeline.data.episodes import NoEpisodesError
 from pipeline.data.inventory import take_inventory
-from pipeline.data.listing import AsRead, Listing
+from pipeline.data.listing import AsRead, Listing, note_sets_as_labels
 from pipeline.data.manifest import Manifest, Pair, Row, has_both_labels
 from pipeline.data.splits.copies import duplicates_cover_whole_pairs, group_names
 from pipeline.data.splits.episodic import draw_episodic_split, forms_episodes
@@ -97,7 +97,8 @@ def assemble(
     With `splits`, the splits that the listing lacks are drawn. Photos that `kept` knows keep the splits that they were
     given before, and the others are added to it.
     """
-    view = listing.table(placement.folder).views[attribute]
+    note_sets_as_labels(listing)
+    view = listing.table(placement.folder, as_sets=False).views[attribute]
     rows, notes = list(view.rows), list[str]()
     if splits is not None:
         kept = kept or KeptSplits()

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.core.errors import CzslError, counted, some_of
-from pipeline.core.schema import BLANK, Attribute, Schema
+from pipeline.core.schema import BLANK, Attribute, Schema, join_values, split_values
 from pipeline.core.wording import option
+from pipeline.data.absences import objects_without
 from pipeline.data.manifest import ListedPair
 from pipeline.data.photo_table import Photo, PhotoTable
 
@@ -60,6 +61,8 @@ class Listing:
     imageless: list[ListedPair] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     attributes: list[str] = field(default_factory=lambda: ["state", "object"])  # the object comes last
+    several: set[int] = field(default_factory=set)  # the places of the state attributes with several values a cell
+    names: dict[int, list[str]] = field(default_factory=dict)  # by an attribute's place, labels that need no photo
     image_column: str = ""
     group_column: str = ""
     checked: set[str] = field(default_factory=set)  # the images whose doubtful labels have had a second look
@@ -105,9 +108,10 @@ class Listing:
     def join_labels(self, choices: Iterable[str]) -> str:
         """Return a list of choices as one label, whatever their order, and remember its items."""
         items = sorted(set(map(tidy, choices)) - {""})
-        if len(items) > 1:
-            self.joined_labels[", ".join(items)] = items
-        return ", ".join(items)
+        if len(items) < 2:
+            return "".join(items)
+        self.joined_labels[join_values(items)] = items
+        return join_values(items)
 
     def take_notes_of(self, other: "Listing") -> None:
         """Take over what was noticed about another listing, whose photos this one gains."""
@@ -122,17 +126,38 @@ class Listing:
         """Return, for each attribute, the number of photos that have each label, `BLANK` included."""
         return [Counter(photo.labels[attribute] for photo in self.photos) for attribute in range(len(self.attributes))]
 
+    def value_counts(self) -> list[Counter[str]]:
+        """Return `label_counts`, in which a cell with several values counts for each of them."""
+        by_attribute = self.label_counts()
+        for place in self.several:
+            cells, by_attribute[place] = by_attribute[place], Counter()
+            for cell, count in cells.items():
+                by_attribute[place].update(dict.fromkeys(split_values(cell) or [BLANK], count))
+        return by_attribute
+
     def real_labels(self) -> list[set[str]]:
         """Return each attribute's labels, without `BLANK`."""
-        return [set(counts) - {BLANK} for counts in self.label_counts()]
+        return [set(counts) - {BLANK} for counts in self.value_counts()]
 
-    def table(self, folder: Path) -> PhotoTable:
-        """Return the photos with their schema, which also has the labels that are listed without a photo."""
-        labels = [set(counts) for counts in self.label_counts()]
+    def table(self, folder: Path, as_sets: bool = True) -> PhotoTable:
+        """Return the photos with their schema, which also has the labels that are listed without a photo.
+
+        Without `as_sets`, each set of values is a label of its own, as models other than cross-validated Facet need.
+        """
+        labels = [set(counts) for counts in (self.value_counts() if as_sets else self.label_counts())]
         labels[0] |= {pair.state for pair in self.imageless}
         labels[-1] |= {pair.object for pair in self.imageless}
-        attributes = [Attribute(name, sorted(own)) for name, own in zip(self.attributes, labels, strict=True)]
-        return PhotoTable(Schema(attributes, self.image_column, self.group_column), self.photos, folder, self.imageless)
+        attributes, imageless = [], list(self.imageless)
+        for place, (name, own) in enumerate(zip(self.attributes, labels, strict=True)):
+            known = set(map(str.casefold, own))
+            new = {label for label in map(tidy, self.names.get(place, [])) if label and label.casefold() not in known}
+            if place == len(labels) - 1:
+                imageless += [ListedPair(min(labels[0]), label, "") for label in sorted(new)]
+                attributes.append(Attribute(name, sorted(own | new)))
+            else:
+                several = as_sets and place in self.several
+                attributes.append(Attribute(name, sorted(own | new), several, objects_without(self.photos, place)))
+        return PhotoTable(Schema(attributes, self.image_column, self.group_column), self.photos, folder, imageless)
 
 
 def tidy(text: str) -> str:
@@ -168,16 +193,16 @@ def unify_spellings(listing: Listing) -> None:
 def note_odd_labels(listing: Listing) -> None:
     """Note blank cells, and cells that list several labels, as `red/white` does if `red` and `white` are labels too."""
     blank, several = [], []
-    for name, counts in zip(listing.attributes, listing.label_counts(), strict=True):
-        known = {label.casefold() for label in counts}
+    for name, counts in zip(listing.attributes, listing.value_counts(), strict=True):
+        known = set(map(str.casefold, counts))
         if BLANK in counts and len(counts) > 1:
             blank.append(f"{name} ({counted(counts[BLANK], 'photo')})")
         for label in sorted(counts):
             parts = [part.strip() for part in re.split(r"[,;/|&+]| and ", label.casefold()) if part.strip()]
-            if label in listing.joined_labels or (len(parts) > 1 and known.issuperset(parts)):
+            if len(split_values(label)) > 1 or (len(parts) > 1 and known.issuperset(parts)):
                 several.append(f"{name} '{label}' ({counted(counts[label], 'photo')})")
     listing.note("Columns with blank cells, whose photos are used for their other labels", blank)
-    listing.note("Cells that list several labels, and are learnt as one new label unless you choose one", several)
+    listing.note("Cells learnt as one new label, since only a semicolon in a state column parts several", several)
 
 
 def check_pairs(origin: object, states: int, objects: int) -> None:
@@ -190,12 +215,12 @@ def check_pairs(origin: object, states: int, objects: int) -> None:
         )
 
 
-def check_limits(listing: Listing) -> None:
+def check_limits(listing: Listing, as_sets: bool = True) -> None:
     """Raise if the listing is empty, or has too many labels or pairs, or a label that is too long."""
     if not listing.photos:
         skipped = "".join(f" {finding.title}: {len(finding.items):,}." for finding in listing.findings)
         raise CzslError(f"{listing.origin} holds no labelled image.{skipped} docs/sheets.md shows the layouts.")
-    *states, objects = listing.real_labels()
+    *states, objects = listing.real_labels() if as_sets else (set(own) - {BLANK} for own in listing.label_counts())
     for kind, labels in [*(("state", labels) for labels in states), ("object", objects)]:
         remedy = f"Check that the {kind}s are labels, not ids or descriptions; {option(f'{kind}-column')} names them."
         if len(labels) > MAX_PRIMITIVES:
@@ -209,3 +234,14 @@ def check_limits(listing: Listing) -> None:
                 f"{MAX_LABEL_LENGTH} characters. {remedy}"
             )
     check_pairs(listing.origin, sum(map(len, states)), len(objects))
+
+
+def note_sets_as_labels(listing: Listing) -> None:
+    """Say that each set of values will be learnt as one label, and raise if that makes too many."""
+    if listing.several:
+        check_limits(listing, as_sets=False)
+        title = (
+            "Columns with several values, whose sets are each learnt as one label. `czsl-stage fit` learns the values"
+        )
+        if not any(finding.title == title for finding in listing.findings):
+            listing.note(title, (listing.attributes[place] for place in sorted(listing.several)))

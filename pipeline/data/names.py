@@ -61,15 +61,16 @@ def read_allowed(path: Path, encoding: str | None = None) -> list[tuple[str, str
 def add_names(listing: Listing, states: list[str], objects: list[str]) -> None:
     """Make labels of the names that no photo has. Each is listed as a pair in no split, with any known partner."""
     if states or objects:
-        known_states, *_, known_objects = listing.label_counts()
+        known_states, *_, known_objects = listing.value_counts()
         listing.imageless += [ListedPair(name, min(known_objects), "") for name in _new_names(states, known_states)]
         listing.imageless += [ListedPair(min(known_states), name, "") for name in _new_names(objects, known_objects)]
 
 
 def check_names(listing: Listing, states: list[str], objects: list[str]) -> None:
     """Raise if there will be too many pairs once `add_names` has added these names."""
-    if states or objects:
-        known_states, *other_states, known_objects = listing.real_labels()
+    if states or objects or listing.names:
+        labels = (own.union(listing.names.get(place, [])) for place, own in enumerate(listing.real_labels()))
+        known_states, *other_states, known_objects = labels
         state_count = sum(map(len, [known_states.union(states), *other_states]))
         check_pairs(listing.origin, state_count, len(known_objects.union(objects)))
 

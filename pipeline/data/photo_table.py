@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.core.schema import BLANK, Attribute, Schema
+from pipeline.core.schema import BLANK, Attribute, Schema, split_values
+from pipeline.core.storage.digests import derived_seed
 from pipeline.data.manifest import ListedPair, Manifest, Row
 
 # The index that stands for a blank label.
@@ -62,23 +63,54 @@ class PhotoTable:
 
     @cached_property
     def views(self) -> list[Manifest]:
-        """A manifest for each state attribute, which pairs it with the object. A model learns from one of these."""
+        """A manifest for each state attribute, which pairs it with the object. A model learns from one of these.
+
+        Of a cell with several values it has one, which is drawn at random for each product.
+        """
         views = []
-        for number, attribute in enumerate(self.schema.states):
-            imageless = self.imageless
-            if number:  # only the objects of those pairs are this attribute's concern
-                imageless = [ListedPair(attribute.labels[0], pair.object, "") for pair in self.imageless]
-            views.append(Manifest([photo.as_row(number) for photo in self.photos], self.folder, imageless))
+        for place, attribute in enumerate(self.schema.states):
+            rows, imageless = [photo.as_row(place) for photo in self.photos], list(self.imageless)
+            if attribute.several:
+                rows = [row._replace(state=_drawn_value(row)) for row in rows]
+            if place:  # only the objects of those pairs are this attribute's concern
+                imageless = [ListedPair(attribute.labels[0], pair.object, "") for pair in imageless]
+            listed = {row.state for row in rows} | {pair.state for pair in imageless}
+            imageless += [ListedPair(label, rows[0].object, "") for label in attribute.labels if label not in listed]
+            views.append(Manifest(rows, self.folder, imageless))
         return views
 
     @cached_property
+    def cells(self) -> list[list[str]]:
+        """What each attribute's cells may hold: its labels or, if it has several values, the sets that photos have."""
+        return [
+            sorted({photo.labels[place] for photo in self.photos}) if attribute.several else attribute.labels
+            for place, attribute in enumerate(self.schema.attributes)
+        ]
+
+    @cached_property
     def labels(self) -> np.ndarray:
-        """Each photo's labels as indices into the schema's, or `NO_LABEL`. (photos, attributes)."""
+        """Each photo's labels as indices into `cells`, or `NO_LABEL`. (photos, attributes)."""
         columns = []
-        for number, attribute in enumerate(self.schema.attributes):
-            index_of = {label: index for index, label in enumerate(attribute.labels)} | {BLANK: NO_LABEL}
-            columns.append([index_of[photo.labels[number]] for photo in self.photos])
+        for place, cells in enumerate(self.cells):
+            index_of = {cell: index for index, cell in enumerate(cells)} | {BLANK: NO_LABEL}
+            columns.append([index_of[photo.labels[place]] for photo in self.photos])
         return np.array(columns, np.int64).T
+
+    def has_labels(self, place: int, rows: np.ndarray) -> np.ndarray:
+        """Return which of an attribute's labels those photos have. A blank cell has none. (rows, labels)."""
+        attribute = self.schema.attributes[place]
+        if not attribute.several:
+            return self.labels[rows, place, None] == np.arange(len(attribute.labels))
+        return value_masks(attribute, [self.photos[row].labels[place] for row in rows])
+
+    def set_sizes(self, place: int) -> np.ndarray:
+        """Return how many values of that attribute each photo has. (photos,)."""
+        return np.array([len(split_values(photo.labels[place])) for photo in self.photos])
+
+    @cached_property
+    def has_products(self) -> bool:
+        """Whether any product has several photos."""
+        return bool((self.first_of_product != np.arange(len(self.photos))).any())
 
     @cached_property
     def first_of_product(self) -> np.ndarray:
@@ -94,3 +126,17 @@ class PhotoTable:
         """Return the same table with every photo in the train split."""
         photos = [photo._replace(split="train") for photo in self.photos]
         return replace(self, photos=photos, imageless=[pair._replace(split="") for pair in self.imageless])
+
+
+def value_masks(attribute: Attribute, cells: Sequence[str]) -> np.ndarray:
+    """Return which of the attribute's values each joined text holds. (cells, labels)."""
+    index_of = {label: index for index, label in enumerate(attribute.labels)}
+    masks = np.zeros((len(cells), len(index_of)), bool)
+    for mask, cell in zip(masks, cells, strict=True):
+        mask[[index_of[value] for value in split_values(cell)]] = True
+    return masks
+
+
+def _drawn_value(row: Row) -> str:
+    values = split_values(row.state) or [BLANK]
+    return values[derived_seed("value", row.group or row.sha256 or row.image) % len(values)]

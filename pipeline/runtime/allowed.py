@@ -8,6 +8,7 @@ from pipeline.core.errors import CzslError, suggestion
 from pipeline.core.schema import BLANK
 from pipeline.data.listing import tidy
 from pipeline.evaluation.space import PairSpace
+from pipeline.runtime.absence import absent_pairs
 from pipeline.runtime.joint import shared_objects
 from pipeline.runtime.saved_model import SavedModel
 
@@ -15,13 +16,17 @@ from pipeline.runtime.saved_model import SavedModel
 def allowed_spaces(model: SavedModel, allowed: Iterable[tuple[str, str]] | None) -> list[PairSpace]:
     """Return each head's candidates, given the allowed (state, object) pairs or None.
 
-    A pair holds for the attributes that have its state. An attribute that has none of the states is left free.
+    A pair holds for the attributes that have its state. An attribute that has none of the states is left free. A listed
+    object that never has an attribute needs no pair with it.
     """
     spaces = list(model.default_spaces)
     if allowed is not None:
-        for head, mask in enumerate(_masks(model, allowed)):
+        masks = _masks(model, allowed)
+        is_listed = np.any([mask.any(axis=0) for mask in masks], axis=0)
+        for head, mask in enumerate(masks):
             if mask.any():
-                spaces[head] = model.open_world[head].within(mask.ravel())
+                stays_empty = absent_pairs(model.schema, head) & is_listed
+                spaces[head] = model.open_world[head].within((mask | stays_empty).ravel())
     if not shared_objects(spaces).any():
         raise CzslError("No object is allowed with a state of every column. List the pairs of each column.")
     return spaces

@@ -11,8 +11,8 @@ TAKEN_NAMES = ("image", "rank", "object", "score", "seen", *DETAILS)
 class TagColumns:
     """A single state attribute's column is `state`, and several go by their own names.
 
-    With `own_names`, every attribute goes by its own name, the object too. `attributes` are the attributes' columns,
-    `labels` are the columns that lower ranks repeat, and `names` are all the columns.
+    So does a column of free tags without an object. With `own_names`, every attribute goes by its own name, the object
+    too. `attributes` are the attributes' columns, `labels` are those that lower ranks repeat, and `names` are all.
     """
 
     def __init__(self, schema: Schema, details: bool, own_names: bool = False) -> None:
@@ -21,7 +21,7 @@ class TagColumns:
         if own_names:
             name = schema.object.name
             object_ = f"object_{name}" if name != object_ and name in TAKEN_NAMES else name
-        elif len(states) == 1:
+        elif len(states) == 1 and (schema.object.real_labels or not schema.with_several):
             states = ["state"]
         self._details = details
         self.attributes = [*states, object_]

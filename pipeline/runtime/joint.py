@@ -4,7 +4,7 @@ The object's probability is the mean of theirs, and the states are independent g
 P(s₁, …, sₖ, o) = P(o) · Π Pᵢ(sᵢ | o). With one state attribute, that is its own distribution.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -47,6 +47,18 @@ def factors(probabilities: Sequence[Array], spaces: Sequence[PairSpace]) -> Fact
 def shared_objects(spaces: Sequence[PairSpace]) -> np.ndarray:
     """Return which objects have a candidate pair under every state attribute. (objects,)."""
     return np.all([_candidate_grid(space).any(axis=0) for space in spaces], axis=0)
+
+
+def without_states(
+    joint: Factors, spaces: Sequence[PairSpace], places: Collection[int]
+) -> tuple[Factors, list[PairSpace]]:
+    """Return the distribution and the spaces in which the state attributes at those places have one certain label."""
+    tables, narrowed = list(joint.states_given_object), list(spaces)
+    for place in places:
+        objects = np.flatnonzero(_candidate_grid(spaces[place]).any(axis=0))
+        tables[place] = np.ones_like(joint.objects)[:, None]
+        narrowed[place] = PairSpace(1, spaces[place].objects, objects, objects)
+    return Factors(tables, joint.objects), narrowed
 
 
 def best_candidates(joint: Factors, spaces: Sequence[PairSpace], top_k: int) -> Iterator[list[Candidate]]:

@@ -28,6 +28,8 @@ from pipeline.runtime.model_folder import (
 )
 from pipeline.runtime.saved_model import SavedModel
 from pipeline.runtime.spec import FeatureSpec
+from pipeline.runtime.thresholds import Thresholds
+from pipeline.runtime.value_sets import ValueScorer
 
 
 def write_model(model: SavedModel, folder: Path) -> None:
@@ -58,9 +60,10 @@ def read_model(folder: Path) -> SavedModel:
         if "heads" not in about:
             arrays, about = upgraded(arrays, about)
         heads = [_read_head(under(arrays, f"heads/{number}/"), head) for number, head in enumerate(about["heads"])]
-        familiarity = under(arrays, "familiarity/")
+        schema = Schema.from_plain(about["schema"])
+        familiarity, thresholds = under(arrays, "familiarity/"), under(arrays, "thresholds/")
         return SavedModel(
-            Schema.from_plain(about["schema"]),
+            schema,
             FeatureSpec(**about["features"]),
             heads,
             Graph.read(graph, about["graph"], EXPORT) if "graph" in about else None,
@@ -68,12 +71,20 @@ def read_model(folder: Path) -> SavedModel:
             Familiarity(**familiarity) if familiarity else None,
             about["metrics"],
             about["summary"],
+            thresholds=Thresholds(**thresholds) if thresholds else None,
+            value_scorers={place: ValueScorer(**under(arrays, f"values/{place}/")) for place in schema.with_several},
         )
 
 
 def scores_output(head: int) -> str:
     """Return the name of the graph's output for that head: `scores`, `scores2` and so on."""
     return f"scores{head + 1}" if head else "scores"
+
+
+def value_outputs(head: int) -> tuple[str, str]:
+    """Return the names of the graph's outputs for an attribute with several values: its tag and its probabilities."""
+    number = str(head + 1) if head else ""
+    return f"values{number}", f"value_scores{number}"
 
 
 def _read_head(arrays: Arrays, about: dict[str, Any]) -> Head:
@@ -84,6 +95,8 @@ def _read_head(arrays: Arrays, about: dict[str, Any]) -> Head:
 
 def _arrays_of(model: SavedModel) -> Arrays:
     groups = {"backbone": model.backbone_weights, "familiarity": vars(model.familiarity) if model.familiarity else {}}
+    groups["thresholds"] = vars(model.thresholds) if model.thresholds else {}
+    groups |= {f"values/{place}": vars(scorer) for place, scorer in model.value_scorers.items()}
     for number, head in enumerate(model.heads):
         own = {"operating_points": head.operating_points.table}
         if head.graph:
@@ -129,6 +142,8 @@ def _labels_of_graph(model: SavedModel) -> dict[str, Any]:
         {"name": attribute.name, "labels": list(map(attribute.text_of, range(len(attribute.labels))))}
         for attribute in schema.attributes
     ]
+    for place in schema.with_several:
+        attributes[place] |= dict(zip(("values", "value_scores"), value_outputs(place), strict=True))
     return {
         **dict(zip(("resize", "crop", "framing", "interpolation"), model.spec.frame, strict=True)),
         "attributes": attributes,

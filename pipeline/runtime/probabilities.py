@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.core.array_maths import Array, as_float64, constant_for, library_of
+from pipeline.core.array_maths import Array, as_float64, constant_for, is_largest, library_of
 from pipeline.evaluation.calibration import Calibration, log_odds
 from pipeline.evaluation.space import PairSpace
 
@@ -43,8 +43,7 @@ def tempered(probabilities: Array, calibration: Calibration, lead_kept: Array | 
     the best pair keeps.
     """
     library, is_candidate = library_of(probabilities), probabilities > 0
-    places = constant_for(probabilities, np.arange(int(probabilities.shape[1])))
-    is_rival = is_candidate & (places != library.argmax(probabilities, axis=1, keepdims=True))
+    is_rival = is_candidate & ~is_largest(probabilities)
     rivals, logs = as_float64(is_rival), library.log(probabilities.clip(min=1e-300))
     gaps = (library.amax(logs, axis=1, keepdims=True) - logs) * rivals
     least_gap = library.amin(gaps + 1e4 * (1 - rivals), axis=1, keepdims=True)

@@ -9,10 +9,13 @@ from pipeline.core.schema import Schema
 from pipeline.core.storage.arrays import Arrays
 from pipeline.evaluation.protocol import Metrics
 from pipeline.evaluation.space import PairSpace
+from pipeline.runtime.absence import with_absences
 from pipeline.runtime.familiarity import Familiarity
 from pipeline.runtime.graph import Graph
 from pipeline.runtime.head import Head
 from pipeline.runtime.spec import LAST_STAGE, FeatureSpec
+from pipeline.runtime.thresholds import Thresholds
+from pipeline.runtime.value_sets import ValueEvidence, ValueScorer
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class SavedModel:
     The backbone is its `graph` or, if it can have none, its `backbone_weights`. The graph of a model that was read from
     a folder goes on from the features to the tags. A new model has `trace_answer` instead, which returns that second
     part, and is called only when the model is written. `metrics` are by split, and `summary` is the accuracy in words.
+    `value_scorers` are by the place of each state attribute that may have several values.
     """
 
     schema: Schema
@@ -33,6 +37,8 @@ class SavedModel:
     metrics: dict[str, Metrics] = field(default_factory=dict)
     summary: str = ""
     trace_answer: Callable[["SavedModel"], bytes] | None = None
+    thresholds: Thresholds | None = None
+    value_scorers: dict[int, ValueScorer] = field(default_factory=dict)
 
     @property
     def is_fine_tuned(self) -> bool:
@@ -46,7 +52,8 @@ class SavedModel:
     def open_world(self) -> list[PairSpace]:
         """All the pairs of each head."""
         heads = zip(self.schema.states, self.heads, strict=True)
-        return [PairSpace.named(state.labels, self.schema.object.labels, head.seen_pairs) for state, head in heads]
+        spaces = [PairSpace.named(state.labels, self.schema.object.labels, head.seen_pairs) for state, head in heads]
+        return with_absences(spaces, self.schema)
 
     @cached_property
     def default_spaces(self) -> list[PairSpace]:
@@ -60,17 +67,24 @@ class SavedModel:
         outputs: Sequence[Sequence[Array]],
         spaces: Sequence[PairSpace],
         unseen_share: float | None = None,
-    ) -> tuple[list[Array], Array]:
-        """Return each head's calibrated probabilities, (images, pairs), and which images are unfamiliar, (images,).
+    ) -> tuple[list[Array], Array, dict[int, ValueEvidence]]:
+        """Return each head's calibrated probabilities, which images are unfamiliar, and the evidence on sets of values.
 
-        `outputs` are those of each head's network on the `features`. The less familiar a photo is, the nearer its
-        probabilities are to chance.
+        They are the fields of `Scored`. `outputs` are those of each head's network on the `features`. The less familiar
+        a photo is, the nearer its probabilities are to chance.
         """
-        excess = library_of(features).zeros_like(features[:, 0])
+        excess, values = library_of(features).zeros_like(features[:, 0]), {}
         if self.familiarity:
-            columns = self.spec.columns([LAST_STAGE])
-            excess = self.familiarity.excess(features[:, int(columns[0]) : int(columns[-1]) + 1])
+            excess = self.familiarity.excess(self.embeddings(features))
         beyond = as_float64(excess).clip(min=0.0)[:, None]
         lead_kept = 1 / (1 + beyond * beyond)
+        for place, scorer in self.value_scorers.items():
+            values[place] = scorer.evidence(self.embeddings(features))
         heads = zip(self.heads, outputs, spaces, strict=True)
-        return [head.probabilities(own, space, unseen_share, lead_kept) for head, own, space in heads], excess > 0
+        probabilities = [head.probabilities(own, space, unseen_share, lead_kept) for head, own, space in heads]
+        return probabilities, excess > 0, values
+
+    def embeddings(self, features: Array) -> Array:
+        """Return the backbone's embeddings, (images, width), out of all its arrays."""
+        columns = self.spec.columns([LAST_STAGE])
+        return features[:, int(columns[0]) : int(columns[-1]) + 1]

@@ -26,6 +26,7 @@ from pipeline.runtime.stream import (
     refuse,
     warn,
 )
+from pipeline.runtime.sure_tags import SureTags
 from pipeline.runtime.tags import Scored, Tag, ranked_tags
 
 log = logging.getLogger(__name__)
@@ -73,17 +74,27 @@ class Tagger:
         unseen_share: float | None = None,
         on_error: OnError = warn,
         details: bool = False,
+        precision: float | None = None,
     ) -> list[Tag]:
         """Return the best `top_k` tags of each file, PIL image or image file's bytes, and of each image in a folder.
 
         An image in memory is named `<image N>` in its tags, where N is its place among the arguments, from 0.
         `allowed` holds the (state, object) pairs to choose from. `unseen_share` is the expected share of photos whose
-        pair training never showed. With `details`, each tag also has the `probabilities` of all labels.
+        pair training never showed. With `details`, each tag also has the `probabilities` of all labels. With a
+        `precision`, such as 0.95, each attribute is left empty unless it is sure enough to be right that often.
 
         A file that cannot be read goes to `on_error(path, cause)`, which by default logs a warning, and the rest are
         tagged. If nothing can be tagged, that is an error, unless your own `on_error` has been told why.
         """
-        tags = self.stream(paths, top_k, allowed=allowed, unseen_share=unseen_share, on_error=on_error, details=details)
+        tags = self.stream(
+            paths,
+            top_k,
+            allowed=allowed,
+            unseen_share=unseen_share,
+            on_error=on_error,
+            details=details,
+            precision=precision,
+        )
         return list(tags)
 
     def stream(
@@ -95,12 +106,16 @@ class Tagger:
         unseen_share: float | None = None,
         on_error: OnError = warn,
         details: bool = False,
+        precision: float | None = None,
     ) -> Iterator[Tag]:
         """Yield the tags of `predict` one at a time, in memory that does not grow with the number of photos."""
         spaces, check = allowed_spaces(self.model, allowed), NothingTaggedCheck(on_error)
+        sure = None if precision is None else SureTags(self.model, precision, unseen_share, spaces)
+        if sure:
+            spaces = sure.spaces
         batches = check.counted(self.scored(each_image(check.noted(paths)), spaces, unseen_share, check.on_error))
         by_image = (tags for batch in batches for tags in ranked_tags(batch, self.model.schema, spaces, top_k, details))
-        return (tag for tags in by_image for tag in tags)
+        return (sure(tag) if sure else tag for tags in by_image for tag in tags)
 
     def embed(self, photos: Images) -> np.ndarray:
         """Return the backbone's embeddings, float32 (photos, width), with a row for each photo in the order given.
@@ -108,9 +123,8 @@ class Tagger:
         `photos` are files, PIL images or image files' bytes, or else one folder, whose photos come in the order of
         `predict`. A photo that cannot be read is an error, because every later row would be out of place.
         """
-        columns = self.model.spec.columns([LAST_STAGE])
-        batches = [features[:, columns] for _, features in self.features(one_image_each(photos), refuse)]
-        return np.concatenate([np.empty((0, len(columns))), *batches], dtype=np.float32)
+        batches = [self.model.embeddings(batch).copy() for _, batch in self.features(one_image_each(photos), refuse)]
+        return np.concatenate([np.empty((0, *self.model.spec.widths_of([LAST_STAGE]))), *batches], dtype=np.float32)
 
     def scored(
         self, images: Iterable[Path | InMemory], spaces: list[PairSpace], unseen_share: float | None, on_error: OnError

@@ -17,14 +17,17 @@ from pipeline.evaluation.top_pairs import NO_PAIR, Best, TopPairs
 def absorb_blanks(logits: Tensor, space: PairSpace) -> Tensor:
     """Share the mass of each seen pair with a blank state among its object's real states, and the reverse.
 
-    A photo that looks like those of an object without a state is still of that object. (images, pairs).
+    A photo that looks like those of an object without a state is still of that object. The pairs with the blank keep
+    their own logits. (images, pairs).
     """
     grid, is_seen = logits.reshape(-1, space.states, space.objects), space.is_seen.reshape(space.states, -1)
     for axis, blank in enumerate(space.blanks, 1):
         if blank is not None:
             before, own, after = grid.split([blank, 1, is_seen.shape[axis - 1] - blank - 1], axis)
             blank_lead = own - torch.cat([before, after], axis).logsumexp(axis, keepdim=True)
-            grid = grid + to_device(is_seen.take([blank], axis - 1), grid.device) * softplus(blank_lead)
+            gains = np.repeat(is_seen.take([blank], axis - 1), is_seen.shape[axis - 1], axis - 1)
+            np.moveaxis(gains, axis - 1, 0)[blank] = False
+            grid = grid + to_device(gains, grid.device) * softplus(blank_lead)
     return grid.flatten(1)
 
 

@@ -116,7 +116,7 @@ def test_a_list_in_a_dataframe_gives_its_values(cell):
     write(["a.jpg", "b.jpg", "c.jpg"])
     colours = [cell(["black"]), cell([]), cell(["white", "red"])]
     frame = pd.DataFrame({"image": ["a.jpg", "b.jpg", "c.jpg"], "colour": colours, "category": b"hat"})
-    assert labels(read(frame)) == {"a": "black hat", "b": "- hat", "c": "red, white hat"}
+    assert labels(read(frame)) == {"a": "black hat", "b": "- hat", "c": "red; white hat"}
 
 
 HOLDERS = {

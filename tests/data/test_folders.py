@@ -141,7 +141,7 @@ TOOLS = pytest.mark.parametrize("export", [cvat, roboflow, fiftyone, listed_tags
 @pytest.mark.parametrize("one_label", [True, False])
 def test_classes_that_never_share_a_photo_are_one_attribute(export, one_label):
     export(PAIRS | {"f": [], "g": ["dress"], "h": ["black", "red", "dress"]})
-    assert labels(read("x", one_label=one_label)) == TRUTH | {"g": "- dress", "h": "black, red dress"}
+    assert labels(read("x", one_label=one_label)) == TRUTH | {"g": "- dress", "h": "black; red dress"}
 
 
 @TOOLS

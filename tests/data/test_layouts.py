@@ -162,9 +162,9 @@ STUDIO_CSV = """annotation_id,annotator,colour,created_at,id,image,lead_time,typ
 @pytest.mark.parametrize("table", [{"project-1.json": json.dumps(STUDIO_JSON)}, {"project-1.csv": STUDIO_CSV}])
 def test_label_studios_exports_give_what_the_annotations_agree_on(read, table):
     rows, findings = read({f"photos/{number}.jpg": "" for number in range(10)} | table)
-    labels = [("red", "hat"), ("red, white", "hat"), ("blue", "hat"), (BLANK, "cap"), ("blue", "hat")]
+    labels = [("red", "hat"), ("red; white", "hat"), ("blue", "hat"), (BLANK, "cap"), ("blue", "hat")]
     assert rows == [(f"photos/{number}.jpg", *pair, "") for number, pair in enumerate(labels)]
-    assert all(text in findings for text in ("3.jpg: blue or red", "'red, white' (1 photo)", ": photos/5.jpg"))
+    assert all(text in findings for text in ("3.jpg: blue or red", ": photos/5.jpg"))
 
 
 def test_label_studios_own_columns_are_never_the_one_label(read):

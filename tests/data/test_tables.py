@@ -135,12 +135,12 @@ def findings(found):
 
 
 @pytest.mark.parametrize(
-    "cell", ["red, blue", "Red/white", "red|blue", "red;white; blue", "red & blue", "red and white"]
+    "cell", ["Red/white", "red & blue", "red and white"]
 )
 def test_a_cell_that_lists_several_labels_is_named_and_a_label_with_a_slash_is_not(read, cell):
     rows = ["red,hat/beanie", "blue,hat", "white,salt and pepper", f'"{cell}",hat']
     found = read("image,state,object\n" + "".join(f"images/a.jpg,{row}\n" for row in rows))
-    assert findings(found) == {"Cells that list several labels": [f"state '{cell}' (1 photo)"]}
+    assert findings(found) == {"Cells learnt as one new label": [f"state '{cell}' (1 photo)"]}
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,7 @@ def readings(path: Path, encoding: str | None = None) -> Readings:
     if is_json:
         return replace(json_readings(path, "".join(_text_lines(content, encoding))), code_page=code_page)
     check_size(path, line_count, max(map(content.count, DELIMITERS.encode())))
-    return Readings(path, [Grid(_DelimitedRows(content, encoding, delimiter)) for delimiter in DELIMITERS], code_page)
+    return Readings(path, [Grid(DelimitedRows(content, encoding, delimiter)) for delimiter in DELIMITERS], code_page)
 
 
 def _content(path: Path, limit: int) -> bytes:
@@ -97,7 +97,7 @@ def _text_lines(content: bytes, encoding: str) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class _DelimitedRows:
+class DelimitedRows:
     """The rows of a text under one delimiter, which are parsed only as far as they are read."""
 
     content: bytes

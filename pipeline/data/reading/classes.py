@@ -94,12 +94,16 @@ def _is_ticked(cell: str) -> bool | None:
     return TICKS.get(cell.casefold())
 
 
-def part_classes(listing: Listing, states: Sequence[str], object_flag: str | None, earlier: Listing | None) -> bool:
+def part_classes(
+    listing: Listing, states: Sequence[str], object_flag: str | None, earlier: Listing | None, may_be_tags: bool
+) -> bool:
     """Turn a listing's one column of classes into states and an object, and return whether it had any to part.
 
     `states` and `object_flag` are the flags that name attributes by a class. The classes of an `earlier` listing stay
-    with its attributes.
+    with its attributes. With `may_be_tags`, classes that look like free tags are left as they are.
     """
+    if earlier and earlier.has_lone_label and earlier.several:
+        return False
     labels = [photo.state if photo.object == BLANK else photo.object for photo in listing.photos]
     if sum(label in listing.joined_labels for label in labels) < SHARE_WITH_SEVERAL * len(labels):
         return listing.holds_classes and _cut_class_names(listing, labels)
@@ -109,7 +113,16 @@ def part_classes(listing: Listing, states: Sequence[str], object_flag: str | Non
         if attributes := _grown(combinations, known, 2):
             _relabel(listing, labels, attributes)
             return True
-    attributes = _attributes(listing.origin, combinations)
+    attributes = _attributes(combinations)
+    if may_be_tags and not (states or object_flag) and _are_free_tags(combinations, attributes):
+        return False
+    if not attributes:
+        examples = some_of([" + ".join(names) for names in combinations], 8)
+        raise CzslError(
+            f"{listing.origin}: its classes could be parted into states and objects in more than one way, or in none. "
+            f"Its photos have {examples}. Give a table with a column for each attribute, or "
+            f"`{flag_for('state', ABSENT)}` to learn each combination as one label."
+        )
     chosen = _chosen(listing.origin, attributes, states, object_flag)
     _relabel(listing, labels, chosen)
     if len(states) > 1:
@@ -117,6 +130,12 @@ def part_classes(listing: Listing, states: Sequence[str], object_flag: str | Non
     listing.unused_labels |= {CLASS_PREFIX + min(names): sorted(names) for names in attributes if names not in chosen}
     listing.state_columns = list(states) or [CLASS_PREFIX + min(chosen[0])]
     return True
+
+
+def _are_free_tags(combinations: list[list[str]], attributes: list[set[str]] | None) -> bool:
+    """Tell whether photos have varying numbers of classes, which form no attributes or several of one class each."""
+    has_no_attributes = attributes is None or sum(len(names) == 1 for names in attributes) > 1
+    return has_no_attributes and len(set(map(len, combinations))) > 1
 
 
 def _cut_class_names(listing: Listing, labels: list[str]) -> bool:
@@ -131,18 +150,13 @@ def _cut_class_names(listing: Listing, labels: list[str]) -> bool:
     return True
 
 
-def _attributes(origin: Path, combinations: list[list[str]]) -> list[set[str]]:
+def _attributes(combinations: list[list[str]]) -> list[set[str]] | None:
     """Part the classes into attributes, so that no photo has two classes of one. The commonest combination is first."""
     for count in range(min(MAX_ATTRIBUTES, max(map(len, combinations))), 1, -1):
         seed = next((names for names in combinations if len(names) == count), [])
         if attributes := _grown(combinations, {name: place for place, name in enumerate(seed)}, count):
             return attributes
-    examples = some_of([" + ".join(names) for names in combinations], 8)
-    raise CzslError(
-        f"{origin}: its classes could be parted into states and objects in more than one way, or in none. Its photos "
-        f"have {examples}. Give a table with a column for each attribute, or `{flag_for('state', ABSENT)}` to learn "
-        "each combination as one label."
-    )
+    return None
 
 
 def _grown(combinations: list[list[str]], seed: Mapping[str, int], count: int) -> list[set[str]] | None:

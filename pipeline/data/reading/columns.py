@@ -1,8 +1,10 @@
 """Tell which column of a header has which role: the photo, a state, the object, a split or the product."""
 
+import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from pipeline.core.errors import CzslError
 from pipeline.core.settings.data import Columns
 from pipeline.core.wording import option
 from pipeline.data.listing import tidy
@@ -62,6 +64,23 @@ def wanted_by(columns: Columns) -> Wanted:
     """Return the user's flags by role."""
     states = dict(zip(numbered_roles("state", len(columns.states)), columns.states, strict=False))
     return columns.model_dump() | {"state": None} | states
+
+
+def with_attributes(columns: Columns, attributes: str | Sequence[str]) -> Columns:
+    """Return the columns that learn just these `attributes`, which are a list or a text with commas between them.
+
+    The object is the one that `columns` names, or else the first with a usual name for it. There need not be any.
+    """
+    names = next(csv.reader([attributes], skipinitialspace=True), []) if isinstance(attributes, str) else attributes
+    named = {column_key(name): name for name in map(tidy, names) if name}
+    if not named or columns.state is not None:
+        raise CzslError(
+            f"{option('attributes')} takes the names of the columns to learn, in place of {flag_for('state')}."
+        )
+    usual = [named[key] for key in named if key in USUAL_NAMES["object"].split()]
+    object_ = columns.object or next(iter(usual), ABSENT)
+    states = [name for key, name in named.items() if key != column_key(object_)] or [ABSENT]
+    return columns.model_copy(update={"state": states if len(states) > 1 else states[0], "object": object_})
 
 
 def candidates(header: Sequence[str], wanted: Wanted, preferred: Mapping[str, str]) -> dict[str, list[int]]:

@@ -25,7 +25,7 @@ SUFFIXES = frozenset({*TABLE_SUFFIXES, ".parquet", ".xls", ".ods", ".numbers"} -
 # Hugging Face's name for a table. Where one exists, folders' names are no labels.
 METADATA = "metadata"
 # A table with one of these sets of columns holds tags that czsl wrote.
-OWN_OUTPUTS = ({"rank", "score", "seen"}, {"suspect_rank"})
+OWN_OUTPUTS = ({"rank", "score", "seen"}, {"suspect_rank"}, {"lookalike_set"}, {"image", "group", "change"})
 # Kaggle's table of made-up answers.
 SAMPLE = "sample_submission"
 # The second word of a folder such as `batch_1` or `train_images`.
@@ -33,7 +33,7 @@ NO_OBJECT = re.compile(r"\d+|images?|imgs?|photos|pictures|pics|files|data", re.
 
 
 def read_folder(folder: Path, columns: Columns, options: TableOptions, one_label: bool) -> Listing:
-    tables = _tables_in(folder)
+    tables = tables_in(folder)
     metadata = [readings(table, options.encoding) for table in tables if table.stem.lower() == METADATA]
     metadata = [source for source in metadata if _has_photo_column(source, columns)]
     if metadata:
@@ -56,7 +56,7 @@ def read_folder(folder: Path, columns: Columns, options: TableOptions, one_label
     return listing
 
 
-def _tables_in(folder: Path) -> list[Path]:
+def tables_in(folder: Path) -> list[Path]:
     """Return the tables in a folder and in its splits' folders, and Hugging Face's up to three folders down.
 
     If there are none, and it holds just one folder, as an unpacked download does, they are looked for in that.
@@ -72,7 +72,7 @@ def _tables_in(folder: Path) -> list[Path]:
         if not any(is_litter(part) or part.startswith("~") for part in path.relative_to(folder).parts)
         if path.suffix.lower() != ".json" or _holds_records(path)
     )
-    return _tables_in(inner[0]) if not tables and len(inner) == 1 and not inner[0].is_symlink() else tables
+    return tables_in(inner[0]) if not tables and len(inner) == 1 and not inner[0].is_symlink() else tables
 
 
 def _holds_records(path: Path) -> bool:

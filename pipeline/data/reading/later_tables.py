@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.core.errors import CzslError, counted
-from pipeline.core.schema import BLANK
+from pipeline.core.schema import BLANK, split_values
 from pipeline.core.settings.data import Columns
 from pipeline.data.listing import Finding, Listing
 from pipeline.data.photo_table import Photo
@@ -65,7 +65,7 @@ def extend(listing: Listing, more: Listing) -> None:
     """Apply a later table to the listing. An attribute that the later table lacks stays as it is."""
     if len(more.attributes) != len(listing.attributes):
         raise CzslError(f"{more.origin} has other state columns than {listing.origin}. Give tables with the same.")
-    if more.has_lone_label and not listing.has_lone_label:
+    if more.has_lone_label and (listing.several or not listing.has_lone_label):
         _place_lone_label(more, listing)
     given = more.real_labels()
     corrections: dict[str, Correction] = {}
@@ -116,11 +116,14 @@ def apply_corrections(listing: Listing, corrections: Iterable[Correction], origi
 
 
 def _place_lone_label(more: Listing, listing: Listing) -> None:
-    """Make a later source's only label its state, if the listing knows more of its values as states than as objects."""
-    given = set(map(str.casefold, more.real_labels()[-1]))
-    as_states, *_, as_objects = (given & set(map(str.casefold, labels)) for labels in listing.real_labels())
-    if len(as_states) > len(as_objects):
+    """Make a later source's only label its state, if the listing has no objects, or knows it better as states."""
+    given, (as_states, *_, as_objects) = _folded_values(more)[-1], _folded_values(listing)
+    if given and (len(given & as_states) > len(given & as_objects) or not as_objects):
         more.photos = [photo._replace(labels=(photo.object, BLANK)) for photo in more.photos]
+
+
+def _folded_values(listing: Listing) -> list[set[str]]:
+    return [{value.casefold() for cell in cells for value in split_values(cell)} for cells in listing.label_counts()]
 
 
 def _differ(labels: Sequence[str], others: Sequence[str]) -> bool:

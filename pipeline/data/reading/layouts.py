@@ -23,6 +23,7 @@ from pipeline.data.reading.folder_tables import read_folder
 from pipeline.data.reading.frames import frame_readings
 from pipeline.data.reading.grids import Readings
 from pipeline.data.reading.later_tables import extend, read_later_table
+from pipeline.data.reading.several_values import make_lone_tags_a_state, part_values
 from pipeline.data.reading.summary import what_was_read
 from pipeline.data.reading.table import read_table
 from pipeline.data.reading.web import fetch_listed
@@ -60,6 +61,8 @@ def read_layout(
         listing = Listing(reviews[0].path, "the review page's table", attributes=[*states, "object"])
     else:
         listing = read(sources[0])
+        if listing.has_lone_label:
+            make_lone_tags_a_state(listing)
     for place, (source, review) in enumerate(zip(sources, reviews, strict=True)):
         if review:
             fetch_listed(listing, cache)  # the page knows a photo by its content
@@ -70,6 +73,7 @@ def read_layout(
                 fetch_listed(more, cache)
             extend(listing, more)
     if not _is_benchmark(sources[0]):
+        part_values(listing)
         unify_spellings(listing)
         note_odd_labels(listing)
     if _is_zip(data):
@@ -110,7 +114,7 @@ def _read_users_layout(
         listing = read_later_table(source, earlier, columns, options.images_folder)
     else:
         listing = read_table(source, columns, options.images_folder, one_label)
-    if listing.has_lone_label and listing.photos and part_classes(listing, states, object_class, earlier):
+    if listing.has_lone_label and listing.photos and part_classes(listing, states, object_class, earlier, one_label):
         listing.has_lone_label = False
     if listing.has_lone_label and not one_label and not earlier:
         raise CzslError(

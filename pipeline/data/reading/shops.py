@@ -93,11 +93,11 @@ def woocommerce_table(table: Table) -> Table:
     rows = _records(table)
     variations: dict[str, list[Record]] = defaultdict(list)
     for _, record in rows:
-        record["categories"] = _category(_woocommerce_list(record["categories"]))
+        record["categories"] = _category(woocommerce_list(record["categories"]))
         record["parent"] = id_key(record.get("parent", ""))
         variations[record["parent"]].append(record)
         for key in [key for key in record if re.fullmatch(r"attribute\d+name", key)]:
-            values = _woocommerce_list(record.get(key.replace("name", "values"), ""))
+            values = woocommerce_list(record.get(key.replace("name", "values"), ""))
             # A variable product lists the values of all its variations, and no one photo shows them all.
             is_undecided = len(values) > 1 and record["type"].lower().startswith("variable")
             _set_option(record, titles, record[key], "" if is_undecided else as_text(values))
@@ -179,7 +179,7 @@ def _woocommerce_names(record: Record) -> list[str]:
     return [name for name in (id_key(record.get("sku", "")), by_id) if name]
 
 
-def _woocommerce_list(cell: str) -> list[str]:
+def woocommerce_list(cell: str) -> list[str]:
     return [item.strip().replace("\\,", ",") for item in re.split(r"(?<!\\),", cell) if item.strip()]
 
 

@@ -26,10 +26,11 @@ def what_was_read(listing: Listing) -> str:
         flags = flag_for("state", *listing.state_columns, name)
         lines.append(f"'{name}' ({some_of(labels, 3)}) is not learnt. To learn it too, give {flags}.")
     lines += [*listing.changes, _photo_counts(listing)]
-    for name, counts in zip(listing.attributes, listing.label_counts(), strict=True):
+    for place, (name, counts) in enumerate(zip(listing.attributes, listing.value_counts(), strict=True)):
         if set(counts) != {BLANK}:
             labels = [f"{label} {count:,}" for label, count in counts.most_common()]
-            lines.append(f"{name}: {some_of(labels, SHOWN_LABELS)}")
+            kind = ", with several values" if place in listing.several else ""
+            lines.append(f"{name}{kind}: {some_of(labels, SHOWN_LABELS)}")
     layout = listing.layout.partition("; ")[0] if listing.changes else listing.layout
     return "\n  ".join([f"Read {listing.origin.name} as {layout}.", *lines])
 

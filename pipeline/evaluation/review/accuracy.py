@@ -1,7 +1,6 @@
-"""How often each label is right, with an interval, in plain words. docs/review.md states the method."""
+"""How often each label is right, with an interval, in plain words. docs/accuracy.md states the method."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import mode
@@ -12,7 +11,7 @@ from scipy.special import stdtrit
 
 from pipeline.core.errors import counted, some_of
 from pipeline.core.schema import BLANK
-from pipeline.data.photo_table import NO_LABEL, PhotoTable
+from pipeline.data.photo_table import NO_LABEL, PhotoTable, value_masks
 from pipeline.data.splits.lookalikes import Lookalikes
 from pipeline.evaluation.review.held_out import HeldOutTags
 from pipeline.evaluation.space import PairSpace
@@ -66,7 +65,8 @@ class Review:
 
     A column is an attribute's place in the schema. Rows with the same name in `together` are one product or
     copies. The figures come from `measured`, which `method` describes, and the suspects from `tags`. `checked` are
-    the hashes of photos that the user has already looked at again, and `unit` is what a figure counts.
+    the hashes of photos that the user has already looked at again, and `unit` is what a figure counts. In a column
+    with several values, labels and tags are indices into its `cells`, which are the texts of sets.
     """
 
     table: PhotoTable
@@ -78,6 +78,7 @@ class Review:
     checked: frozenset[str] = frozenset()
     unit: str = "photo"
     lookalikes: Lookalikes | None = None
+    cells: Mapping[int, list[str]] = field(default_factory=dict)
 
     @property
     def columns(self) -> list[str]:
@@ -85,12 +86,17 @@ class Review:
 
     @cached_property
     def names(self) -> list[list[str]]:
-        return [attribute.labels for attribute in self.table.schema.attributes]
+        """The texts that each column's labels and tags are indices into."""
+        return [self.cells.get(column, own.labels) for column, own in enumerate(self.table.schema.attributes)]
+
+    def text_of(self, column: int, index: int) -> str:
+        """Return a label or a tag as a user sees it. A blank one is empty."""
+        return "" if index == NO_LABEL or self.names[column][index] == BLANK else self.names[column][index]
 
     @cached_property
     def learnt(self) -> list[int]:
         """The columns in which there is something to choose."""
-        return [column for column, names in enumerate(self.names) if len(names) > 1]
+        return [column for column, own in enumerate(self.table.schema.attributes) if len(own.labels) > 1]
 
     @cached_property
     def clusters(self) -> np.ndarray:
@@ -120,22 +126,51 @@ class Review:
 
     def label_figures(self, column: int) -> list[LabelFigures]:
         """Return the figures of each of the column's labels, the weakest first."""
-        tags, names = self.measured.once_each(), self.names[column]
-        products = Counter(self.table.labels[np.unique(self.table.first_of_product), column].tolist())
+        attribute, tags = self.table.schema.attributes[column], self.measured.once_each()
+        products = self.table.has_labels(column, np.unique(self.table.first_of_product)).sum(axis=0)
+        labelled, tagged = self._masks(tags, column)
         figures = []
-        for label, name in enumerate(names):
+        for label, name in enumerate(attribute.labels):
             if name != BLANK:
-                own = tags.only(tags.labels[:, column] == label)
-                accuracy = Accuracy.of(~own.is_wrong[:, column], self.clusters[own.rows]) if len(own.rows) else None
-                wrong_tags = [names[tag] for tag in own.tags[own.is_wrong[:, column], column]]
-                figures.append(LabelFigures(name, products[label], accuracy, mode(wrong_tags) if wrong_tags else ""))
+                own = np.flatnonzero(labelled[:, label])
+                is_found = tagged[own, label]
+                accuracy = Accuracy.of(is_found, self.clusters[tags.rows[own]]) if len(own) else None
+                instead = np.nonzero(tagged[own[~is_found]] & ~labelled[own[~is_found]])[1]
+                taken_for = attribute.text_of(mode(instead.tolist())) if len(instead) else ""
+                figures.append(LabelFigures(name, int(products[label]), accuracy, taken_for))
         return sorted(figures, key=lambda figure: figure.accuracy.share if figure.accuracy else np.inf)
+
+    def _masks(self, tags: HeldOutTags, column: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return which of the column's labels each entry is labelled with, and tagged with. (entries, labels) each."""
+        attribute, indices = self.table.schema.attributes[column], tags.tags[:, column]
+        if attribute.several:
+            tagged = value_masks(attribute, [self.names[column][index] for index in indices])
+        else:
+            tagged = indices[:, None] == np.arange(len(attribute.labels))
+        return self.table.has_labels(column, tags.rows), tagged
+
+    def _value_sentences(self, column: int) -> Iterator[str]:
+        """Yield how often the single values are right, since a whole set is wrong with any one of them."""
+        tags = self.measured.only(self.measured.labels[:, column] != NO_LABEL).once_each()
+        labelled, tagged = self._masks(tags, column)
+        if len(set(self.clusters[tags.rows])) >= LEAST_PRODUCTS and tagged.any():
+            clusters = np.broadcast_to(self.clusters[tags.rows, None], tagged.shape)
+            right, found = (
+                Accuracy.of(labelled[tagged], clusters[tagged]),
+                Accuracy.of(tagged[labelled], clusters[labelled]),
+            )
+            yield (
+                f"'{self.columns[column]}' has several values, and counts as right only if all are. Of the values that "
+                f"it gives, {right} are right, and it finds {found} of those labelled."
+            )
 
     def _label_sentences(self, column: int) -> Iterator[str]:
         """Yield the column's mean accuracy over its labels, the labels that it fails on, and those not measured.
 
         A figure over all photos hides the rare labels, which may all be tagged as a common one.
         """
+        if self.table.schema.attributes[column].several:
+            yield from self._value_sentences(column)
         name = self.columns[column]
         shares, failing, unmeasured = [], [], []
         for label, products, accuracy, taken_for in self.label_figures(column):
@@ -145,7 +180,7 @@ class Review:
             shares.append(accuracy.share)
             if accuracy.share < FAILING_SHARE:
                 right = f"{accuracy.share * accuracy.cases:.0f} of {accuracy.cases} right"
-                failing.append(f"'{label}' ({right}, taken for '{taken_for}')")
+                failing.append(f"'{label}' ({right}, taken for '{taken_for}')" if taken_for else f"'{label}' ({right})")
         has_figure = self.accuracy([column], new=False) or self.accuracy([column], new=True)
         if has_figure:
             yield f"'{name}' has a mean of {np.mean(shares):.0%} over its {counted(len(shares), 'measured label')}."

@@ -39,7 +39,7 @@ def confusions(review: Review, count: int) -> list[Confusion]:
 def label_odds(review: Review, tags: HeldOutTags) -> np.ndarray:
     """Return the odds of each label against chance, (entries, columns). They are infinite where the tag agrees."""
     odds = tags.label_probabilities / np.maximum(1 - tags.label_probabilities, 1e-9)
-    others = np.maximum([len(names) - 1 for names in review.names], 1 / SUSPECT_PROBABILITY - 1)
+    others = np.maximum([len(own.labels) - 1 for own in review.table.schema.attributes], 1 / SUSPECT_PROBABILITY - 1)
     return np.where(tags.is_wrong, odds * others, np.inf)
 
 
@@ -62,9 +62,10 @@ def _needs(review: Review, column: int) -> Iterator[tuple[float, str]]:
     """Yield urgencies with their advice. Urgency is how often a label is missed, over the root of its products."""
     other = -1 if column < len(review.names) - 1 else 0  # a state's partner is the object, and the object's a state
     labels = review.table.labels[:, [column, other]]
-    partners = defaultdict[str, list[str]](list)
+    partners, attributes = defaultdict[str, set[str]](set), review.table.schema.attributes
     for own, partner in np.unique(labels[(labels != NO_LABEL).all(axis=1)], axis=0).tolist():
-        partners[review.names[column][own]].append(review.names[other][partner])
+        for value in attributes[column].values_in(review.names[column][own]):
+            partners[value].update(attributes[other].values_in(review.names[other][partner]))
     has_other_partners = len({name for names in partners.values() for name in names}) > 1
     for label, products, accuracy, taken_for in review.label_figures(column):
         start = f"The {review.columns[column]} '{label}' has {counted(products, review.unit)}"
@@ -74,7 +75,7 @@ def _needs(review: Review, column: int) -> Iterator[tuple[float, str]]:
             yield 1.0, f"{start}, and is known by its name alone. Label a few."
         elif len(partners[label]) == 1 and has_other_partners:
             advice = f"Label it with another {review.columns[other]}."
-            yield urgency + 0.1, f"{start}, all with '{partners[label][0]}'. {advice}"
+            yield urgency + 0.1, f"{start}, all with '{min(partners[label])}'. {advice}"
         elif accuracy and accuracy.share < WEAK_ACCURACY and taken_for:
             yield urgency, f"{start}, and is right on {accuracy.share:.0%}. It is taken for '{taken_for}'."
         elif products < FEW_PRODUCTS:

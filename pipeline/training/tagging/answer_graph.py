@@ -7,9 +7,10 @@ from onnx import compose, helper
 from torch import Tensor, nn
 
 from pipeline.encoders.graphs.tracing import traced
+from pipeline.runtime.answer import best_answer
 from pipeline.runtime.graph import FEATURES
-from pipeline.runtime.joint import Factors, factors
-from pipeline.runtime.model_files import scores_output
+from pipeline.runtime.joint import factors
+from pipeline.runtime.model_files import scores_output, value_outputs
 from pipeline.runtime.saved_model import SavedModel
 from pipeline.training.tagging.head_network import TorchHead
 
@@ -28,28 +29,21 @@ class AnswerNetwork(nn.Module):
     def output_shapes(self) -> dict[str, list[int]]:
         """Return each output's shape for one image, by its name. docs/onnx.md describes them."""
         spaces, attributes = self._model.open_world, len(self._model.schema.attributes)
-        tables = {scores_output(number): [space.states, space.objects] for number, space in enumerate(spaces)}
-        return tables | {"tags": [attributes], "score": [], "label_scores": [attributes], "unfamiliar": []}
+        shapes = {scores_output(number): [space.states, space.objects] for number, space in enumerate(spaces)}
+        shapes |= {"tags": [attributes], "score": [], "label_scores": [attributes], "unfamiliar": []}
+        return shapes | {name: [spaces[x].states] for x in self._model.value_scorers for name in value_outputs(x)}
 
     def forward(self, features: Tensor) -> list[Tensor]:
-        spaces = self._model.default_spaces
-        probabilities, unfamiliar = self._model.probabilities(features, [head(features) for head in self.heads], spaces)
-        joint = factors(probabilities, spaces)
-        tags, score = _best_tag(joint)
-        label_scores = [own.gather(1, tag) for own, tag in zip(joint.label_probabilities(), tags, strict=True)]
-        tables = [x.reshape(-1, space.states, space.objects) for x, space in zip(probabilities, spaces, strict=True)]
-        answer = [torch.cat(tags, 1), score.float(), torch.cat(label_scores, 1).float(), unfamiliar]
-        return [*(table.float() for table in tables), *answer]
-
-
-def _best_tag(joint: Factors) -> tuple[list[Tensor], Tensor]:
-    """Return the likeliest labels, (images, 1) for each attribute, and their joint probability, (images,)."""
-    by_object = joint.objects
-    for table in joint.states_given_object:
-        by_object = by_object * table.amax(1)
-    best_object = by_object.argmax(1, keepdim=True)
-    states = [table.argmax(1).gather(1, best_object) for table in joint.states_given_object]
-    return [*states, best_object], by_object.amax(1)
+        spaces, raw = self._model.default_spaces, [head(features) for head in self.heads]
+        probabilities, unfamiliar, values = self._model.probabilities(features, raw, spaces)
+        answer = best_answer(factors(probabilities, spaces), values)
+        chosen = zip(answer.chosen, answer.probabilities, strict=True)
+        tags = [(is_chosen.double() * (1 + own)).argmax(1) for is_chosen, own in chosen]
+        outputs = [x.reshape(-1, y.states, y.objects).float() for x, y in zip(probabilities, spaces, strict=True)]
+        outputs += [torch.stack(tags, 1), answer.score.float(), torch.stack(answer.scores, 1).float(), unfamiliar]
+        for place in values:
+            outputs += [answer.chosen[place], answer.probabilities[place].float()]
+        return outputs
 
 
 def trace_answer(model: SavedModel) -> bytes:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline.core.errors import counted
+from pipeline.core.errors import counted, some_of
 from pipeline.core.wording import option
 from pipeline.data.listing import Listing
 from pipeline.data.photo_table import PhotoTable
@@ -17,6 +17,7 @@ from pipeline.training.shots import lookalikes_in
 from pipeline.training.tagging.cross_validation import RESTOCKING, CrossValidation, cross_validate
 from pipeline.training.tagging.exporting import MeasuredModel, finished_model
 from pipeline.training.tagging.familiarity import familiarity_of
+from pipeline.training.tagging.promises import fit_thresholds, publishing_sentences
 
 
 def fit_facet(listing: Listing, table: PhotoTable, datasets: Sequence[Dataset], seed: int) -> tuple[SavedModel, Review]:
@@ -32,15 +33,27 @@ def fit_facet(listing: Listing, table: PhotoTable, datasets: Sequence[Dataset], 
         method = f"The figures are for your test split of {photos}, tagged by a model that had not seen it."
     notes += _notes_on_measuring(result, np.array(groups), is_test)
     notes.append(f"The saved model was then trained on all {counted(len(table.photos), 'labelled photo')}.")
+    thresholds, tallies = fit_thresholds(result.scores_at, table, groups, result.shares)
+    notes += [*_notes_on_absences(table), *publishing_sentences(table, tallies, unit)]
     checked = frozenset(photo.sha256 for photo in table.photos if photo.image in listing.checked)
-    review = Review(table, groups, result.measured, result.tags, method, notes, checked, unit, lookalikes)
+    review = Review(table, groups, result.measured, result.tags, method, notes, checked, unit, lookalikes, result.cells)
     review = replace(review, notes=_restocking_advice(review, replace(review, measured=result.restocking)) + notes)
     models = []
     for data, (metadata, operating_points, metrics) in zip(datasets, result.attributes, strict=True):
         trained = refit(data, replace(metadata, best_round=metadata.schedule["epochs"]))
         models.append(MeasuredModel(trained, operating_points, metrics))
     model = finished_model(table.schema, models, datasets[0], familiarity_of(datasets[0], groups))
-    return replace(model, summary="\n".join(review.summary())), review
+    summary = "\n".join(review.summary())
+    return replace(model, summary=summary, thresholds=thresholds, value_scorers=result.value_scorers), review
+
+
+def _notes_on_absences(table: PhotoTable) -> list[str]:
+    return [
+        f"'{attribute.name}' stays empty for {some_of(attribute.absent_for)}, where it is always blank. To have it "
+        "tagged there, fill in one cell."
+        for attribute in table.schema.states
+        if attribute.absent_for
+    ]
 
 
 def _notes_on_measuring(result: CrossValidation, groups: np.ndarray, is_test: np.ndarray) -> list[str]:
