@@ -134,9 +134,7 @@ def findings(found):
     return {finding.title.split(",")[0]: finding.items for finding in found.findings}
 
 
-@pytest.mark.parametrize(
-    "cell", ["Red/white", "red & blue", "red and white"]
-)
+@pytest.mark.parametrize("cell", ["Red/white", "red & blue", "red and white"])
 def test_a_cell_that_lists_several_labels_is_named_and_a_label_with_a_slash_is_not(read, cell):
     rows = ["red,hat/beanie", "blue,hat", "white,salt and pepper", f'"{cell}",hat']
     found = read("image,state,object\n" + "".join(f"images/a.jpg,{row}\n" for row in rows))

@@ -18,7 +18,7 @@ from pipeline.data.listing import Listing, check_limits, note_odd_labels, unify_
 from pipeline.data.reading.cells import readings
 from pipeline.data.reading.classes import CLASS_PREFIX, part_classes
 from pipeline.data.reading.columns import ABSENT, flag_for
-from pipeline.data.reading.corrections import CORRECTIONS_NAME, apply_review, open_corrections, state_columns
+from pipeline.data.reading.corrections import CORRECTIONS_NAME, apply_review, empty_listing, open_corrections
 from pipeline.data.reading.folder_tables import read_folder
 from pipeline.data.reading.frames import frame_readings
 from pipeline.data.reading.grids import Readings
@@ -57,8 +57,7 @@ def read_layout(
     sources = [_opened(source, cache, options.encoding) for source in (data, *later)]
     reviews = [open_corrections(source) if isinstance(source, Readings) else None for source in sources]
     if reviews[0]:
-        states = columns.states if len(columns.states) > 1 else list(state_columns(reviews[0]))
-        listing = Listing(reviews[0].path, "the review page's table", attributes=[*states, "object"])
+        listing = empty_listing(reviews[0], columns.states)
     else:
         listing = read(sources[0])
         if listing.has_lone_label:

@@ -68,17 +68,25 @@ class CrossValidation:
 
 
 def cross_validate(
-    table: PhotoTable, datasets: Sequence[Dataset], groups: Sequence[str], seed: int, is_test: np.ndarray | None = None
+    table: PhotoTable,
+    datasets: Sequence[Dataset],
+    groups: Sequence[str],
+    seed: int,
+    is_test: np.ndarray | None = None,
+    only_fold: np.ndarray | None = None,
 ) -> CrossValidation:
     """Cross-validate on the table, which has one of `datasets` for each view. The rows of a group share a fold.
 
-    No photo is tagged at weights that it helped to fit: each half of the products takes those of the other half.
+    No photo is tagged at weights that it helped to fit: each half of the products takes those of the other half. With
+    `only_fold`, the rows that it marks are the one fold, as they must be for a backbone that was tuned on the others.
     """
     seeds, enough = fold_seeds(groups), _enough_photos(table)
     runs = [describe_run(data, MODEL, seed=seed) for data in datasets]
     shares = list(map(expected_unseen_share, table.views))
     masks = list(product_folds(table.views, seeds, min(fold_count(table.views[0]), runs[0].options["folds"])))
     masks = [mask for number, mask in enumerate(masks) if np.sum(masks[:number]) < enough]
+    if only_fold is not None:
+        masks = [only_fold]
     sources = [ValueData(table, place, datasets[place], model_entry(MODEL)) for place in table.schema.with_several]
     if not masks:
         return _unmeasured(runs, shares, sources)
