@@ -76,8 +76,8 @@ class Catalogue:
     def search_texts(self) -> list[str]:
         """For each product, the case-folded text in which a search looks: its ids and its files' names."""
         texts = []
-        for product in self.products:
-            ids = (cells.get(photo, "") for photo in product.photos for cells in self.sheet.ids.values())
+        for number, product in enumerate(self.products):
+            ids = (cells.get(photo, "") for photo in self.own_photos(number) for cells in self.sheet.ids.values())
             names = (photo.replace("\\", "/").rpartition("/")[2] for photo in product.photos)
             texts.append("\n".join([product.group, *ids, *names]).casefold())
         return texts

@@ -1,6 +1,7 @@
 """Turn what the user does into changes to the label file's entries."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -47,14 +48,15 @@ class Editor:
 
     def decide(self, decisions: Sequence[Decision], new_names: Sequence[tuple[int, str]] = ()) -> Edit:
         """Return the edit that records the decisions. They may use the `new_names`, each with its attribute's place."""
-        changes = self.add_names(new_names).changes
         known = [set(map(str.casefold, counts)) for counts in self.labels.counts]
         for attribute, name in new_names:
-            known[attribute].add(tidy(name).casefold())
+            checked = self._checked_name(attribute, name)
+            known[attribute].add(checked.casefold())
         by_file: dict[str, list[Change]] = {}  # variants of a product may share all their photos
         for decision in decisions:
             self._check(decision, known)
             by_file |= self._changes_of(decision)
+        changes = self.add_names(new_names).changes + list(self._keeping_last_labels(decisions))
         return Edit(self._title(decisions), changes + [change for own in by_file.values() for change in own])
 
     def add_names(self, names: Iterable[tuple[int, str]]) -> Edit:
@@ -88,6 +90,18 @@ class Editor:
         if count := self.labels.counts[attribute][label]:
             raise CzslError(f"'{label}' is on {counted(count, 'card')}. Relabel those, or merge it into another label.")
         return Edit(f"remove “{label}”", list(self._replacing(attribute, label, BLANK, self.labels.name_entries)))
+
+    def _keeping_last_labels(self, decisions: Sequence[Decision]) -> Iterator[Change]:
+        """Yield a name for each label of the sheet's that these decisions would take off its last products."""
+        for place, (column, counts) in enumerate(zip(self.labels.columns, self.labels.counts, strict=True)):
+            taken_off: Counter[str] = Counter()
+            for decision in decisions:
+                taken_off.update(column.values_in(decision.seen[place]))
+                if decision.labels:
+                    taken_off.subtract(column.values_in(decision.labels[place] or decision.seen[place]))
+            for label in counts.keys() - column.names:
+                if taken_off[label] >= counts[label]:
+                    yield Change(None, Entry({column.key: label}))
 
     def _replacing(self, attribute: int, old: str, new: str, entries: Iterable[Entry]) -> Iterator[Change]:
         """Yield the changes that replace a label, and a record of that for the sheet's, the model's and the flags'."""

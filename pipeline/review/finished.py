@@ -21,7 +21,7 @@ def finished_table(catalogue: Catalogue, labels: Labels, tagging: Tagging) -> st
     def rows() -> Iterator[list[object]]:
         yield [*group, *ids, "image", *names]
         for number, product in enumerate(catalogue.products):
-            known_by = [cells.get(product.photos[0], "") for cells in ids.values()]
+            known_by = [cells.get(catalogue.own_photos(number)[0], "") for cells in ids.values()]
             answers = _answers(number, asked, labels, tagging)
             yield [*([product.group] if group else []), *known_by, "; ".join(product.photos), *answers]
 
