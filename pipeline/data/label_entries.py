@@ -123,7 +123,7 @@ def new_names(entries: Iterable[Entry], key: str) -> dict[str, str]:
 
 def renamed(cell: str, names: Mapping[str, str]) -> str:
     """Return a cell with each of its values under its name in `names`, if it has one there."""
-    if cell.casefold() in names or SEPARATOR not in cell:
+    if cell.casefold() in names or SEPARATOR not in cell or not names:
         return names.get(cell.casefold(), cell)
     return join_values(names.get(value.casefold(), value) for value in split_values(cell)) or BLANK
 

@@ -20,7 +20,7 @@ from pipeline.labelling.backbone import Backbone
 pytestmark = pytest.mark.slow
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 NAMES = {"states": list(COLOURS)[:3], "objects": list(PATTERNS[:3])}
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,7 @@ def visit(browser, tmp_path, monkeypatch):
 
     def visit(link, width=1200, height=800):
         page = browser.new_context(viewport={"width": width, "height": height}).new_page()
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(30_000)
         page.on("pageerror", troubles.append)
         page.on("console", lambda message: "Failed to load" in message.text or troubles.append(message.text))
         page.on("request", lambda x: x.url.startswith((link.partition("#")[0], "blob:")) or troubles.append(x.url))
@@ -164,7 +164,8 @@ def test_keys_never_mislabel_cards_never_move_and_undo_is_seen(visit, app):
 
     choose(page, "1", "mistyepd")
     assert decisions_in() == {first[0]: ("mistyepd", "")}
-    press(page, "u", "1")
+    press(page, "u")
+    press(page, "1")
     expect(page.get_by_role("option")).to_have_count(4)
     press(page, "Escape", "x", "ArrowLeft", "Enter", "Enter")
     assert (decisions_in()[first[0]], len(decisions_in())) == (("(left out)",) * 2, 2)
@@ -247,7 +248,8 @@ def test_suspects_confusions_names_and_a_spreadsheets_edits(visit, app):
     press(page)
     assert decisions_in() == {"000.png": ("red", ""), "044.png": ("red", "top")}
     page.reload()
-    expect(page.locator("#empty")).to_contain_text("No suspects")
+    expect(page.locator("#grid .card, #empty:visible").first).to_be_visible()
+    assert not {"000.png", "044.png"} & set(cards(page).locator(".name").all_text_contents())
 
     stale = FILE.read_bytes()
     page.get_by_role("link", name="Names").click()

@@ -3,6 +3,7 @@
 import threading
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import requests
 from labelling_app import FILE, decide, opened, served
@@ -83,7 +84,7 @@ def test_the_command_finishes_a_sheet_from_a_saved_model_and_changes_no_label(tr
     decide(opened(sheets=["shop/sheet.csv"], **NAMES), "001.png", ["green", "right"])
     start = ["review", "--sheet", "shop/sheet.csv", "--from", "model", "--labels", FILE, "--export"]
     assert "047.png: not a readable" in czsl(*start, "out.csv").stderr
-    table = read_table(Path("out.csv")).fillna("").set_index("sku").sort_index()
+    table = pd.read_csv("out.csv", keep_default_na=False).set_index("sku").sort_index()
     columns = ["colour", "colour_source", "category", "category_source"]
     assert table.loc[[0, 1, 47], columns].values.tolist() == [
         ["mine", "sheet", "left", "model"],

@@ -49,10 +49,6 @@ def open_corrections(source: Readings) -> Table | None:
     return open_table(source, Columns(image="image", object=object_title), ("image", "object"))
 
 
-def state_columns(table: Table) -> list[str]:
-    return attributes_in(table.header)[:-1]
-
-
 def empty_listing(table: Table, states: Sequence[str]) -> Listing:
     """Return the listing that the app's table fills if it comes first. Several `states` are those that flags name."""
     *own_states, object_ = attributes_in(table.header)
@@ -108,6 +104,10 @@ def _apply_names(listing: Listing, names: list[Entry], keys: list[str]) -> None:
         photos, listing.photos = listing.photos, []
         for photo in photos:
             listing.add_labelled(photo, list(map(renamed, photo.labels, renames)))
+    for place, key in enumerate(keys):
+        earlier = [renamed(name, renames[place]) for name in listing.names.get(place, [])]
+        labels = dict.fromkeys([*earlier, *(entry.labels.get(key, BLANK) for entry in names)])
+        listing.names[place] = [label for label in labels if label != BLANK]
 
 
 def _correction(entry: Entry, keys: list[str], folder: Path) -> Correction:

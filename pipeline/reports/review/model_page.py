@@ -7,7 +7,6 @@ import numpy as np
 
 from pipeline.core.errors import counted
 from pipeline.core.text import csv_text
-from pipeline.data.photo_table import NO_LABEL
 from pipeline.evaluation.review.accuracy import Accuracy, Review
 from pipeline.evaluation.review.held_out import HeldOutTags
 from pipeline.evaluation.review.mistakes import confusions, label_odds, suspects, what_to_label
@@ -21,7 +20,7 @@ NEEDS_TEXT = "More photos would help these labels most. If two labels mean the s
 NONE_FOUND = "None were found."
 
 
-def model_page(review: Review, title: str, command: str, by_name: bool = False) -> Page:
+def model_page(review: Review, title: str, command: str) -> Page:
     cards = _Cards(review)
     tables = element("div.tables", *(element("div", _label_table(review, column)) for column in review.learnt))
     needs = what_to_label(review)[:MOST_NEEDS]
@@ -72,8 +71,7 @@ def held_out_table(review: Review) -> str:
 
 def _names(review: Review, labels: np.ndarray) -> list[str]:
     """Return a photo's labels, (columns,), as text. A blank one is empty."""
-    pairs = zip(review.table.schema.attributes, labels, strict=True)
-    return ["" if label == NO_LABEL else attribute.text_of(label) for attribute, label in pairs]
+    return [review.text_of(column, label) for column, label in enumerate(labels.tolist())]
 
 
 def _figure(accuracy: Accuracy | None, with_count: bool = False) -> Markup:

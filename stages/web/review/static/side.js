@@ -54,7 +54,7 @@ onState((state) => {
   const isEncoding = model.encoded < counts.all;
   byId("show-progress").textContent = isEncoding ? `Progress: ${percent(model.encoded / counts.all)} read` : "Progress";
   redraw(byId("progress"), [counts, estimate, model.encoded, model.unreadable], () =>
-    [labelled(state), estimate && accuracy(estimate), encoding(state)]);
+    [labelled(state), estimate && counts.toDo > 0 && accuracy(estimate), encoding(state)]);
 });
 
 /** Make a button run slow `work`, after the decisions that are under way. It says what it is `doing` meanwhile. */
