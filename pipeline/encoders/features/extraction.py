@@ -57,7 +57,7 @@ def fill_store(
     count = sum(1 for _ in missing())
     log.info("%s of %s images to extract.", f"{count:,}", f"{manifest.count:,}")
     if count:
-        add_batches(store, _extractor(spec, store, load_encoder, device).encode(missing()), count)
+        add_batches(store, spec_extractor(spec, store, load_encoder, device).encode(missing()), count)
         if changed := "".join(f"\n  {path}" for path in missing()):
             raise CzslError(
                 "These images changed or went missing since the manifest was made. Run `dvc repro` again: "
@@ -65,9 +65,10 @@ def fill_store(
             )
 
 
-def _extractor(
+def spec_extractor(
     spec: FeatureSpec, store: FeatureStore, load_encoder: Callable[[], Any], device: str
 ) -> FeatureExtractor:
+    """Return the spec's extractor. On a CPU it runs the graph in the store's folder, and then needs no torch."""
     if spec.runs_as_graph(is_cpu(device)):
         graph = cached_graph(store.folder, spec, load_encoder)
         if graph:
@@ -75,6 +76,9 @@ def _extractor(
     from pipeline.encoders.features.networks import torch_extractor
 
     return torch_extractor(load_encoder(), spec, device)
+
+
+_extractor = spec_extractor
 
 
 def fill_store_from_cache(store: FeatureStore, cache: FeatureCache, manifest: Pictures) -> None:

@@ -13,7 +13,7 @@ from pipeline.core.devices import to_device
 from pipeline.data.manifest import Manifest
 
 # A probe's squared weights count this much, against the summed loss of its photos.
-PENALTY = 50.0
+PENALTY = 200.0
 FITTING_STEPS = 40
 # Every pair is given this share of a seen pair's mean count, so that an unseen one keeps a chance.
 SMOOTHING = 0.1
