@@ -17,8 +17,8 @@ from pipeline.core.storage.paths import why_unwritable
 
 log = logging.getLogger(__name__)
 
-PAGE, TABLE = "review.html", "held-out.csv"
-# It holds the digest of each report as it was written, and the command that made them.
+PAGE, TABLE, COPIES = "review.html", "held-out.csv", "near-copies.csv"
+# It holds the digest of each report as it was written.
 INDEX, INDEX_FILE = Format("list of a model's reports", 1, "Delete it."), ".czsl-reports.json"
 
 
@@ -29,7 +29,7 @@ def reports_folder(model: Path) -> Path:
     return model.parent / f"{model.name}-reports"
 
 
-def write_reports(model: Path, reports: Mapping[str, bytes], command: str) -> dict[str, Path]:
+def write_reports(model: Path, reports: Mapping[str, bytes]) -> dict[str, Path]:
     """Write the named reports beside the model, and return their paths.
 
     A file that is not as czsl wrote it stays, and the new report takes the next free name, such as `held-out-2.csv`.
@@ -45,13 +45,8 @@ def write_reports(model: Path, reports: Mapping[str, bytes], command: str) -> di
             partial.write_bytes(content)
         paths[name] = path
         digests[path.name] = file_digest(path)
-    INDEX.write_json(folder / INDEX_FILE, {"files": digests, "command": command})
+    INDEX.write_json(folder / INDEX_FILE, {"files": digests})
     return paths
-
-
-def training_command(model: Path) -> str | None:
-    """Return the command that trained the model, if its reports are beside it. FILE stands for a further table."""
-    return _read_index(reports_folder(model)).get("command")
 
 
 def move_old_reports(model: Path) -> None:

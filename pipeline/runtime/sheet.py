@@ -14,7 +14,6 @@ from pipeline.core.storage.caches import user_cache
 from pipeline.core.text import shortened, spreadsheet
 from pipeline.data.reading.cells import readings
 from pipeline.data.reading.columns import wanted_by
-from pipeline.data.reading.grids import Readings
 from pipeline.data.reading.header import Table, find_table, with_roles
 from pipeline.data.reading.shops import is_shopify, is_woocommerce, shopify_photo_column, shopify_row_photos
 from pipeline.data.reading.table import locator_for, photos_in, searched_folders, with_addresses_for_ids
@@ -33,38 +32,21 @@ class Product(NamedTuple):
     photos: list[str]
 
 
-class ProductSheet:
-    """A table of products. Rows with the same group are one product, and so are rows with the very same photos.
+class RowPhotos:
+    """The files that each of a table's `records` names. Photos from the web are fetched.
 
-    `unmatched` says, by path, why no file was found for a photo.
+    `of_rows` has each row's files, and `names` its product's name, if any. `unmatched` says, by path, why no file was
+    found for a photo.
     """
 
-    def __init__(self, path: Path, columns: Columns, options: TableOptions, trained_on: Schema) -> None:
-        table = _open(readings(path.expanduser().absolute(), options.encoding), columns, options, trained_on)
-        self._table = table
-        self.described = table.describe()
-        if len(table.tabs) > 1:
-            self.described += f", in the tabs {', '.join(table.tabs)}"
-        records = [table.record(line) for line in table.lines]
-        if is_shopify(table) and not columns.image:
-            for record, photo in zip(records, shopify_row_photos(table), strict=True):
-                record["image"] = photo
+    def __init__(self, table: Table, records: Sequence[dict[str, str]], options: TableOptions) -> None:
         locator = locator_for(table, options.images_folder)
         rows = [photos_in(table, record, locator) for record in records]
         matches = locator.match(entry for entries, _ in rows for entry in entries)
         fetched = fetch(matches.paths.values(), self._photo_cache())
         files = matches.paths | fetched.paths
-        products: list[Product] = []
-        places: dict[object, int] = {}
-        self._product_of_line = []
-        for record, (entries, name) in zip(records, rows, strict=True):
-            photos = tuple(dict.fromkeys(files[entry] for entry in entries))
-            place = places.setdefault(name if record.get("group") else photos, len(places))
-            if place == len(products):
-                products.append(Product(name, []))
-            products[place].photos.extend(photos)
-            self._product_of_line.append(place)
-        self.products = [Product(name, list(dict.fromkeys(photos))) for name, photos in products]
+        self.of_rows = [tuple(dict.fromkeys(files[entry] for entry in entries)) for entries, _ in rows]
+        self.names = [name for _, name in rows]
         self.unmatched = {str(Path(file)): problem for file, problem in (matches.problems | fetched.problems).items()}
         texts = (shortened(cell) for line in table.lines for cell in line.cells)
         self.findings = [*table.findings, *table.source.as_read(texts), *searched_folders(matches, table.path.parent)]
@@ -77,6 +59,33 @@ class ProductSheet:
             return cache
         self._temporary = tempfile.TemporaryDirectory()
         return Path(self._temporary.name)
+
+
+class ProductSheet:
+    """A table of products. Rows with the same group are one product, and so are rows with the very same photos.
+
+    `unmatched` and `findings` are those of its `RowPhotos`.
+    """
+
+    def __init__(self, path: Path, columns: Columns, options: TableOptions, trained_on: Schema) -> None:
+        self._table = table = open_sheet(path, columns, options, trained_on)
+        self.described = described(table)
+        records = [table.record(line) for line in table.lines]
+        if is_shopify(table) and not columns.image:
+            for record, photo in zip(records, shopify_row_photos(table), strict=True):
+                record["image"] = photo
+        self._photos = RowPhotos(table, records, options)
+        self.unmatched, self.findings = self._photos.unmatched, self._photos.findings
+        products: list[Product] = []
+        places: dict[object, int] = {}
+        self._product_of_line = []
+        for record, photos, name in zip(records, self._photos.of_rows, self._photos.names, strict=True):
+            place = places.setdefault(name if record.get("group") else photos, len(places))
+            if place == len(products):
+                products.append(Product(name, []))
+            products[place].photos.extend(photos)
+            self._product_of_line.append(place)
+        self.products = [Product(name, list(dict.fromkeys(photos))) for name, photos in products]
 
     def rows_with(self, tags: Mapping[int, Sequence[Tag]], columns: TagColumns) -> Iterator[list[object]]:
         """Yield the header and every row. `tags` are by product, and lower ranks follow in numbered columns."""
@@ -93,14 +102,19 @@ class ProductSheet:
             yield [*own, *map(spreadsheet, new), *[""] * (len(added) - len(new))]
 
 
-def _open(source: Readings, columns: Columns, options: TableOptions, trained_on: Schema) -> Table:
+def open_sheet(path: Path, columns: Columns, options: TableOptions, trained_on: Schema) -> Table:
     """Return the table. A column that is not named is looked for under the name that it had in training."""
     wanted = wanted_by(Columns(image=columns.image, group=columns.group))
     preferred = {"image": re.sub(r"[\s_]*\d+$", "", trained_on.image_column), "group": trained_on.group_column}
-    table = find_table(source, wanted, ["image"], preferred)
+    table = find_table(readings(path.expanduser().absolute(), options.encoding), wanted, ["image"], preferred)
     # A shop's product has variants in several colours, so its rows are tagged one by one.
     if is_shopify(table):
         table = replace(table, preferred={"image": shopify_photo_column(table)})
     elif is_woocommerce(table):
         table = replace(table, preferred={})
     return with_roles(table, with_addresses_for_ids(table, wanted, options.images_folder), ["image"], ["group"])
+
+
+def described(table: Table) -> str:
+    """Return which columns and tabs of the table are read."""
+    return f"{table.describe()}, in the tabs {', '.join(table.tabs)}" if len(table.tabs) > 1 else table.describe()

@@ -1,20 +1,23 @@
 """`czsl-stage fit`: from labelled photos to a model's folder and its reports, with no workspace."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
 import click
 
 from pipeline.core.errors import counted
-from pipeline.core.settings.data import Source, extract_flags, extract_from_flags
+from pipeline.core.settings.data import extract_flags, extract_from_flags
 from pipeline.core.storage.caches import user_cache, writable_cache
 from pipeline.core.wording import Caller, called_from
+from pipeline.data.lookalike_table import lookalike_sets, lookalike_table
+from pipeline.evaluation.review.accuracy import Review
 from pipeline.evaluation.review.mistakes import suspects
+from pipeline.reports.review.app_command import command_to_review
 from pipeline.reports.review.model_page import held_out_table, model_page
+from pipeline.runtime.comparing.training_record import write_record
 from pipeline.runtime.model_files import write_model
 from pipeline.runtime.model_folder import require_model_folder
-from pipeline.runtime.reports_folder import PAGE, TABLE, write_reports
+from pipeline.runtime.reports_folder import COPIES, PAGE, TABLE, write_reports
 from stages.commands.options import PATH, cache_option, device_option
 from stages.commands.source_options import source_from, source_options
 
@@ -31,7 +34,7 @@ def command(data: list[str], folder: Path, backbone: str | None, fast: bool, **o
     """Train a model on your labelled photos, say how often it is right, and write it to DIR. It needs no workspace.
 
     DATA is a table (CSV, TSV, xlsx, JSON), or a folder or zip file with a table or with labelled folders. CORRECTIONS
-    are later tables, such as a review page saves, which correct and add to it. Reports go to the folder DIR-reports.
+    are later tables, such as `review` saves, which correct and add to it. Reports go to the folder DIR-reports.
     """
     source = source_from(data, options)
     cache, device = options["cache"], options["device"] or "auto"
@@ -56,18 +59,28 @@ def command(data: list[str], folder: Path, backbone: str | None, fast: bool, **o
         model, review = train_on_photos(request)
         assert review is not None
         write_model(model, folder)
-        again = _command_to_correct(source, folder, extract_flags(backbone, fast), cache, device)
-        page = model_page(review, f"Review of {folder.resolve().name}", again)
-        reports = write_reports(folder, {PAGE: page.html(), TABLE: held_out_table(review).encode()}, again)
+        flags = extract_flags(backbone, fast) + [
+            f"--{key}={options[key]}" for key in ("cache", "device") if options[key]
+        ]
+        where_to_look = _write_reports(review, folder, command_to_review(source, flags))
+    click.echo("\n".join([model.summary, *where_to_look]))
+
+
+def _write_reports(review: Review, folder: Path, app_command: str) -> list[str]:
+    """Write the reports and the record of the training photos, and return sentences that name the reports."""
+    assert review.lookalikes is not None
+    sets = lookalike_sets(review.table, review.lookalikes)
+    reports = {
+        PAGE: model_page(review, f"Review of {folder.resolve().name}", app_command).html(),
+        TABLE: held_out_table(review).encode(),
+        COPIES: lookalike_table(review.table, sets).encode(),
+    }
+    paths = write_reports(folder, reports)
+    write_record(folder, paths[PAGE].parent, review.lookalikes)
     doubted = counted(len(suspects(review).rows), review.unit)
-    click.echo(f"{model.summary}\nOpen {reports[PAGE]} to see its mistakes, and {doubted} that may be mislabelled.")
-
-
-def _command_to_correct(source: Source, folder: Path, flags: list[str], cache: Path | None, device: str) -> str:
-    """Return this command with one more table of corrections, which FILE stands for."""
-    words = ["czsl-stage", "fit", source.path, *source.corrections, "FILE", str(folder), *source.flags(), *flags]
-    if cache:
-        words.append(f"--cache={cache}")
-    if device != "auto":
-        words.append(f"--device={device}")
-    return shlex.join(words)
+    sentences = [f"Open {paths[PAGE]} to see its mistakes, and {doubted} that may be mislabelled."]
+    if sets:
+        disputed = sum(bool(own.disputed) for own in sets)
+        listed = f"{paths[COPIES]} lists {counted(len(sets), 'set')} of copies and repeated shots."
+        sentences.insert(0, f"{listed} The labels disagree in {f'{disputed:,}' if disputed else 'none'} of them.")
+    return sentences

@@ -2,14 +2,14 @@
 
 import csv
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from pipeline.core.errors import CzslError
 from pipeline.core.progress import progress_bar
 from pipeline.core.text import spreadsheet
 from pipeline.runtime.columns import TagColumns
-from pipeline.runtime.stream import warn
+from pipeline.runtime.stream import OnError, warn
 from pipeline.runtime.tags import Tag
 
 
@@ -35,6 +35,10 @@ class Failures:
     def add(self, path: Path | str, cause: str) -> None:
         self._count += 1
         warn(path, cause)
+
+    def under_entries(self, unmatched: Mapping[str, tuple[str, str]]) -> OnError:
+        """Return `add` for a table's photos. `unmatched` has, by path, a photo's entry and why it has no file."""
+        return lambda photo, cause: self.add(*unmatched.get(str(photo), (photo, cause)))
 
     def raise_if_any(self, tagged: int, paths: Sequence[Path]) -> None:
         """Raise if a file could not be read, or if `paths` held nothing to tag."""

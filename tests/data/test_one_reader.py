@@ -10,7 +10,6 @@ from toys import PATTERNS, ROOT, czsl, encoded, error_of, make_photos, picture, 
 
 import czsl as api
 from pipeline.data import listing
-from pipeline.runtime.reports_folder import training_command
 
 pytestmark = pytest.mark.slow
 
@@ -49,7 +48,7 @@ def test_fit_predict_and_python_take_the_same_flags(sheet, backbone, monkeypatch
     garbled = czsl("fit", sheet, "model", "--backbone", backbone, *FLAGS[2:]).stderr
     assert all(text in garbled for text in ("Windows-1252", "--encoding", "êðàñíûé", "last bytes"))
     czsl("fit", sheet, "model", "--backbone", backbone, *FLAGS)
-    assert "--encoding=cp1251 --images=../shop/images" in training_command(Path("model"))
+    assert "--encoding=cp1251 --images=../shop/images" in Path("model-reports/review.html").read_text(encoding="utf-8")
     Path("allowed.csv").write_text(
         "state,object\nкрасный,left\nбирюзовый,left\nкрасный,right\nбирюзовый,right", "cp1251"
     )

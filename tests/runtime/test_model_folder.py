@@ -164,7 +164,9 @@ def test_a_report_that_the_user_changed_is_kept_and_others_are_replaced(fit):
     assert {path.name for path in Path("model-reports").glob("[!.]*")} == {
         "held-out.csv",
         "held-out-2.csv",
+        "near-copies.csv",
         "review.html",
+        "trained-on",
     }
     assert len(read_table(Path("model-reports/held-out-2.csv"))) == 8
 
