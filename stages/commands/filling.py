@@ -35,7 +35,7 @@ def fill_sheet(job: TagJob, path: Path, target: Path | None, columns: Columns, t
     )
     warn_of(sheet.photos.findings)
 
-    filler = Filler(sheet, Answerer(schema, job.spaces))
+    filler = Filler(sheet, Answerer(schema, job.spaces, job.sure))
     photos = [list(dict.fromkeys(photo for item in items for photo in item.photos)) for items in sheet.products]
     paths = (Path(photo) for own in photos for photo in own)
     batches = job.tagger.scored(paths, job.spaces, job.unseen_share, job.failures.under_entries(sheet.photos.unmatched))

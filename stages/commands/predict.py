@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from pipeline.runtime.sure_tags import SureTags
 
 from pipeline.core.settings.data import Columns, Source, TableOptions
 from pipeline.core.storage.paths import require_writable
@@ -18,7 +19,7 @@ from stages.commands import options as shared
 from stages.commands.chosen_model import choose_model, require_one_model
 from stages.commands.options import PATH
 from stages.commands.tag_job import TagJob
-from stages.commands.tag_options import unseen_share_option
+from stages.commands.tag_options import precision_option, unseen_share_option
 
 
 @click.command()
@@ -29,6 +30,7 @@ from stages.commands.tag_options import unseen_share_option
 @click.option("--fast", is_flag=True, help="With --states and --objects: faster, and a little less accurate.")
 @click.option("--allowed", type=PATH, metavar="TABLE", help="Choose only among this table's states and objects.")
 @unseen_share_option
+@precision_option
 @shared.top_k_option
 @click.option("--details", is_flag=True, help="Add each label's score, and mark photos unlike the training ones.")
 @click.option("--review", type=PATH, metavar="FILE.html", help="Also write the tags as a page to look at or send.")
@@ -58,11 +60,13 @@ def command(paths: list[Path], sheet: Path | None, review: Path | None, allowed:
 
         pairs = read_allowed(allowed, tables.encoding)
     chosen = choose_model(options, tables, paths)
+    spaces, precision = allowed_spaces(chosen.model, pairs), options["precision"]
+    sure = SureTags(chosen.model, precision, options["unseen_share"], spaces) if precision else None
     origin = options["folder"] or Path()
     # Photos that are reviewed are trained on next, and a sheet is filled again at another precision.
     tagger = open_tagger(chosen.model, chosen.device, chosen.cache, adds=bool(review or options["fill"]), origin=origin)
-    spaces = allowed_spaces(chosen.model, pairs)
-    job = TagJob(tagger, spaces, options["top_k"], options["unseen_share"], options["details"], review)
+    ranking = options["top_k"], options["unseen_share"], options["details"]
+    job = TagJob(tagger, sure.spaces if sure else spaces, *ranking, review, sure)
     job.warn_of_missing_familiarity()
     if sheet and options["fill"]:
         from stages.commands.filling import fill_sheet
@@ -73,6 +77,7 @@ def command(paths: list[Path], sheet: Path | None, review: Path | None, allowed:
     else:
         job.print_photos(paths)
     source = [f"--sheet={sheet}", *Source(path="", columns=columns, **tables.model_dump()).flags()] if sheet else paths
+    job.say_what_was_sure()
     job.write_review(command_to_label([*source, *chosen.flags]))
     job.failures.raise_if_any(job.tagged, [sheet] if sheet else paths)
 
@@ -86,3 +91,5 @@ def _require_fitting_options(
         raise click.UsageError("--output, --state-column and --object-column are for --fill.")
     if options["fill"] and (options["top_k"] > 1 or options["details"] or has_review):
         raise click.UsageError("--fill writes only the sheet's own columns. Leave out --top-k, --details and --review.")
+    if options["precision"] and options["top_k"] > 1:
+        raise click.UsageError("A precision is promised for the best tag alone. Leave out --top-k or --precision.")

@@ -3,9 +3,12 @@
 import csv
 import logging
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from pipeline.runtime.sure_tags import SureTags
 
 from pipeline.core.errors import counted
 from pipeline.core.progress import progress_bar
@@ -34,10 +37,12 @@ class TagJob:
     unseen_share: float | None
     details: bool
     review: Path | None
+    sure: SureTags | None = None
     failures: Failures = field(default_factory=Failures)
     doubtful: DoubtfulCards = field(default_factory=DoubtfulCards)
     tagged: int = 0
     unfamiliar: int = 0
+    published: Counter[str] = field(default_factory=Counter)
 
     @property
     def ranks_needed(self) -> int:
@@ -57,7 +62,7 @@ class TagJob:
             for batch in self.tagger.scored(each_image(paths), self.spaces, self.unseen_share, self.failures.add):
                 for ranked in ranked_tags(batch, schema, self.spaces, self.ranks_needed):
                     self._note([ranked[0].image], "", ranked)
-                    yield from ranked[: self.top_k]
+                    yield from self._to_print(ranked, 1)
 
         print_tags(tags(), TagColumns(schema, self.details))
 
@@ -74,11 +79,20 @@ class TagJob:
         with progress_bar("tag", sum(map(bool, photos)), "product") as bar:
             for place, used_photos, scored in products:
                 ranked = next(ranked_tags(scored, self.tagger.model.schema, self.spaces, self.ranks_needed))
-                tags[place] = ranked[: self.top_k]
+                tags[place] = self._to_print(ranked, len(used_photos))
                 self._note(used_photos, sheet.products[place].name, ranked)
                 bar.update()
         rows = sheet.rows_with(tags, TagColumns(self.tagger.model.schema, self.details))
         csv.writer(sys.stdout, lineterminator="\n").writerows(rows)
+
+    def say_what_was_sure(self) -> None:
+        """Say on how many of the printed tags each attribute was sure enough."""
+        if self.published:
+            names = (attribute.name for attribute in self.tagger.model.schema.attributes if attribute.real_labels)
+            shares = (
+                f"'{name}' on {self.published[name]:,} ({self.published[name] / self.tagged:.0%})" for name in names
+            )
+            log.info("Of %s, these are sure enough: %s.", counted(self.tagged, "tag"), ", ".join(shares))
 
     def write_review(self, app_command: str) -> None:
         """Write the review page if one was asked for, and otherwise mention the unfamiliar photos."""
@@ -90,6 +104,15 @@ class TagJob:
         elif self.unfamiliar and not self.details:
             count = f"{self.unfamiliar:,}"
             log.info("%s of them are unlike the labelled photos. --details or --review shows which.", count)
+
+    def _to_print(self, ranked: list[Tag], photos: int) -> list[Tag]:
+        """Return the best tags or, for a precision, the sure labels of the very best."""
+        if self.sure is None:
+            return ranked[: self.top_k]
+        tag = self.sure(ranked[0], photos)
+        for name, cell in zip(self.tagger.model.schema.names, [*tag.states.values(), tag.object], strict=True):
+            self.published[name] += bool(cell)
+        return [tag]
 
     def _note(self, photos: Sequence[str], product: str, tags: Sequence[Tag]) -> None:
         self.tagged += 1

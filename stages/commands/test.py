@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from pipeline.runtime.sure_tags import SureTags
 
 from pipeline.core.errors import CzslError
 from pipeline.core.settings.data import Source
@@ -19,10 +20,11 @@ from pipeline.runtime.comparing.scorecard import Scorecard
 from pipeline.runtime.comparing.training_record import find_record
 from pipeline.runtime.comparing.trial import Entrant, run_trial
 from pipeline.runtime.model_files import read_model
+from pipeline.runtime.saved_model import SavedModel
 from pipeline.training.tagging.opening import open_tagger
 from stages.commands import options as shared
 from stages.commands.options import PATH
-from stages.commands.tag_options import unseen_share_option
+from stages.commands.tag_options import precision_option, unseen_share_option
 
 
 @click.command()
@@ -40,6 +42,7 @@ from stages.commands.tag_options import unseen_share_option
 @shared.table_options
 @click.option("--skip-bad-images", is_flag=True, help="Go on without the images that are missing or unreadable.")
 @unseen_share_option
+@precision_option
 @click.option("--output", type=PATH, metavar="FILE.csv", help="Also write every product's labels and tags.")
 @shared.cache_option
 @shared.device_option
@@ -54,7 +57,10 @@ def command(folders: list[Path], data: Path, output: Path | None, **options: Any
     source = Source(path=str(data), columns=columns, skip_bad_images=options["skip_bad_images"], **tables.model_dump())
     if output:
         _require_tags_path(output)
-    models = list(map(read_model, folders))
+    models, precision, unseen_share = list(map(read_model, folders)), options["precision"], options["unseen_share"]
+    sure = [
+        _sure_tags(*own, precision, unseen_share) if precision else None for own in zip(models, folders, strict=True)
+    ]
     with (
         called_from(Caller.COMMAND),
         writable_cache(options["cache"] or user_cache()) as cache,
@@ -67,13 +73,21 @@ def command(folders: list[Path], data: Path, output: Path | None, **options: Any
                 name=str(folder),
                 tagger=open_tagger(model, options["device"] or "auto", cache, adds=True, origin=folder),
                 record=find_record(folder) or record_from_table(folder, scratch),
+                sure=own_sure,
             )
-            for folder, model in zip(folders, models, strict=True)
+            for folder, model, own_sure in zip(folders, models, sure, strict=True)
         ]
-        card = Scorecard(run_trial(listing, entrants, options["unseen_share"], scratch))
+        card = Scorecard(run_trial(listing, entrants, unseen_share, scratch))
     click.echo(report_text(card))
     if output:
         write_text(output.resolve(), tags_table(card))
+
+
+def _sure_tags(model: SavedModel, folder: Path, precision: float, unseen_share: float | None) -> SureTags:
+    try:
+        return SureTags(model, precision, unseen_share)
+    except CzslError as error:
+        raise CzslError(f"{folder}: {error}") from error
 
 
 def _require_tags_path(path: Path) -> None:

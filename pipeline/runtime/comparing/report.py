@@ -18,13 +18,10 @@ TAGS_HEADER = ("image", "group", "change")
 FIXED, BROKEN, MIXED, OTHER = "fixed", "broken", "fixed and broken", "changed"
 
 
-def report_text(card: Scorecard, further: Sequence[str] = ()) -> str:
-    """Return the whole report. It ends with what matters most, which a terminal then still shows.
-
-    `further` are sentences to add to the remarks.
-    """
+def report_text(card: Scorecard) -> str:
+    """Return the whole report. It ends with what matters most, which a terminal then still shows."""
     parts = [_label_table(card, column) for column in card.columns]
-    parts += [_main_table(card), "\n".join([*_remarks(card), *further])]
+    parts += [_main_table(card), "\n".join(_published(card)), "\n".join(_remarks(card))]
     if len(card.trial.entrants) == 2:
         parts += ["\n".join(_changes(card)), "\n".join(_verdict(card))]
     return "\n\n".join(filter(None, parts))
@@ -86,6 +83,20 @@ def _aligned(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
+def _published(card: Scorecard) -> Iterator[str]:
+    """Yield what each entrant would publish at the precision, if one was asked for."""
+    trial = card.trial
+    for number, entrant in enumerate(trial.entrants):
+        for column in trial.columns[number] if entrant.sure else ():
+            share, right = card.published(number, column)
+            start = f"At that precision, {entrant.name} gives '{card.name_of(column)}' for"
+            yield (
+                f"{start} {share:.0%} of the {trial.unit}s, and {right} of those labels are right."
+                if right
+                else f"{start} none."
+            )
+
+
 def _remarks(card: Scorecard) -> Iterator[str]:
     trial = card.trial
     split = " in the test split" if trial.only_test_split else ""
@@ -93,7 +104,7 @@ def _remarks(card: Scorecard) -> Iterator[str]:
     yield f"The figures are for {scored}{split} of {trial.listing.origin.name}. The brackets are 95% intervals."
     if trial.left_out:
         yield f"Left out, since a model does well on what it trained on: {described(trial.left_out)}."
-    for (name, tagger, record), columns in zip(trial.entrants, trial.columns, strict=True):
+    for (name, tagger, record, _), columns in zip(trial.entrants, trial.columns, strict=True):
         if record is None and not tagger.model.is_from_names:
             yield f"Which photos {name} trained on is not known. If some are among these, they flatter it."
         elif record and record.partial_source:

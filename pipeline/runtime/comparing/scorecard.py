@@ -92,6 +92,16 @@ class Scorecard:
             figures.append(figure._replace(taken_for=taken_for[0][0] if taken_for else ""))
         return sorted(figures, key=lambda figure: [x.share for x in figure.accuracies if x][-1])
 
+    def published(self, entrant: int, column: int) -> tuple[float, Accuracy | None]:
+        """Return the share of the labelled products that get a sure value, and how many of those values are right."""
+        labels, tags = self.labels[column], map(label_set, self.trial.answers(entrant, column, only_sure=True))
+        cases = [(product, value) for product, tag in enumerate(tags) if labels[product] for value in tag]
+        if not cases:
+            return 0.0, None
+        products = [product for product, _ in cases]
+        right = np.array([value in labels[product] for product, value in cases])
+        return len(set(products)) / sum(map(bool, labels)), Accuracy.of(right, self.trial.clusters[products])
+
     def _figure(self, title: str, products: np.ndarray, marks: Marks) -> Figure:
         own = [None if right is None else right[products] for right in marks]
         return _figure(title, own, self.trial.clusters[products])

@@ -1,7 +1,7 @@
 """Tag the labelled products that no model trained on, with each model."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,12 +17,13 @@ from pipeline.data.photo_table import Photo
 from pipeline.data.reading.columns import column_key, id_key
 from pipeline.data.splits.copies import duplicates_cover_whole_pairs
 from pipeline.data.splits.lookalikes import find_lookalikes, signature_table
-from pipeline.runtime.comparing.features import PhotoFeatures, encode_for_each
+from pipeline.runtime.comparing.features import ROWS_AT_ONCE, PhotoFeatures, encode_for_each
 from pipeline.runtime.comparing.labelled import matched_columns
 from pipeline.runtime.comparing.training_record import TrainingRecord
 from pipeline.runtime.products import product_scores
+from pipeline.runtime.sure_tags import SureTags
 from pipeline.runtime.tagger import Tagger, images_at_once
-from pipeline.runtime.tags import Tag, ranked_tags
+from pipeline.runtime.tags import ranked_tags
 
 # Why a photo is left out, as it ends a sentence that starts with their number.
 SAME, COPY, PRODUCT, SHOT, SIBLING = (
@@ -35,11 +36,22 @@ SAME, COPY, PRODUCT, SHOT, SIBLING = (
 
 
 class Entrant(NamedTuple):
-    """A model under the name by which the user gave it, with the record of its training photos if there is one."""
+    """A model under the name by which the user gave it, with the record of its training photos if there is one.
+
+    `sure` holds its tags to a precision.
+    """
 
     name: str
     tagger: Tagger
     record: TrainingRecord | None
+    sure: SureTags | None = None
+
+
+class Answer(NamedTuple):
+    """What a model tags a product, by the attribute's place, and the part of that which is sure enough."""
+
+    cells: list[str]
+    sure_cells: list[str]
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,7 @@ class Trial:
     columns: list[dict[int, int]]
     products: list[list[Photo]]
     clusters: np.ndarray
-    tags: list[list[Tag]]
+    tags: list[list[Answer]]
     left_out: Counter[str]
 
     @property
@@ -70,9 +82,10 @@ class Trial:
         """Return each product's label in one of the listing's columns. A blank one is empty."""
         return ["" if product[0].labels[column] == BLANK else product[0].labels[column] for product in self.products]
 
-    def answers(self, entrant: int, column: int) -> list[str]:
+    def answers(self, entrant: int, column: int, only_sure: bool = False) -> list[str]:
         """Return what an entrant tags each product in one of the listing's columns."""
-        return [[*tag.states.values(), tag.object][self.columns[entrant][column]] for tag in self.tags[entrant]]
+        place = self.columns[entrant][column]
+        return [(tag.sure_cells if only_sure else tag.cells)[place] for tag in self.tags[entrant]]
 
 
 def run_trial(listing: Listing, entrants: Sequence[Entrant], unseen_share: float | None, scratch: Path) -> Trial:
@@ -91,7 +104,9 @@ def run_trial(listing: Listing, entrants: Sequence[Entrant], unseen_share: float
     blocks = partial(features[0].blocks, [photo.image for photo in photos])
     groups = find_lookalikes([photo.as_row() for photo in photos], listing.signatures, listing.copies, blocks).groups
     clusters = np.unique([groups[own[0]] for own in places.values()], return_inverse=True)[1]
-    tags = [_tags(entrant.tagger, own, products, unseen_share) for entrant, own in zip(entrants, features, strict=True)]
+    tags = [
+        list(_answers(entrant, own, products, unseen_share)) for entrant, own in zip(entrants, features, strict=True)
+    ]
     return Trial(listing, entrants, columns, products, clusters, tags, left_out)
 
 
@@ -111,7 +126,7 @@ def _recognised(listing: Listing, entrants: Sequence[Entrant]) -> Callable[[Phot
     """Return a function that gives the reason to leave a photo out, if that shows without its features."""
     same, copies, products = set[str](), set[str](), set[str]()
     are_all_alike = duplicates_cover_whole_pairs([photo.as_row() for photo in listing.photos], listing.copies)
-    for _, tagger, record in entrants:
+    for _, tagger, record, _ in entrants:
         if record is None:
             continue
         same.update(record.hashes)
@@ -160,11 +175,13 @@ def described(left_out: Counter[str]) -> str:
     return ", ".join(f"{counted(left_out[reason], 'photo')} {reason}" for reason in reasons)
 
 
-def _tags(
-    tagger: Tagger, features: PhotoFeatures, products: Sequence[Sequence[Photo]], unseen_share: float | None
-) -> list[Tag]:
-    photos, model = [[photo.image for photo in product] for product in products], tagger.model
-    batches = features.batches([photo for own in photos for photo in own], min(1024, images_at_once(model)))
-    scored = (tagger.score_features(*batch, unseen_share=unseen_share) for batch in batches)
-    means = (product.scored for product in product_scores(scored, photos))
-    return [next(ranked_tags(mean, model.schema, model.default_spaces, 1))[0] for mean in means]
+def _answers(
+    entrant: Entrant, features: PhotoFeatures, products: Sequence[Sequence[Photo]], unseen_share: float | None
+) -> Iterator[Answer]:
+    photos, model = [[photo.image for photo in product] for product in products], entrant.tagger.model
+    batches = features.batches([photo for own in photos for photo in own], min(ROWS_AT_ONCE, images_at_once(model)))
+    scored = (entrant.tagger.score_features(*batch, unseen_share=unseen_share) for batch in batches)
+    for _, used_photos, mean in product_scores(scored, photos):
+        tag = next(ranked_tags(mean, model.schema, model.default_spaces, 1))[0]
+        sure = entrant.sure(tag, len(used_photos)) if entrant.sure else tag
+        yield Answer([*tag.states.values(), tag.object], [*sure.states.values(), sure.object])

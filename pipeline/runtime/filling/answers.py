@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pipeline.core.schema import Schema
 from pipeline.evaluation.space import PairSpace
 from pipeline.runtime.filling.informed import informed
+from pipeline.runtime.sure_tags import SureTags
 from pipeline.runtime.tags import Scored, Tag, ranked_tags
 
 # A known value is strongly doubted if it is at most this probable, while some other has at least `RIVAL_PROBABILITY`.
@@ -25,10 +26,10 @@ class Doubt(NamedTuple):
 
 
 class Answerer:
-    """Tags one scored image at a time, in the light of what is known of it."""
+    """Tags one scored image at a time, in the light of what is known of it. `sure` holds tags to a precision."""
 
-    def __init__(self, schema: Schema, spaces: Sequence[PairSpace]) -> None:
-        self._schema, self._spaces = schema, spaces
+    def __init__(self, schema: Schema, spaces: Sequence[PairSpace], sure: SureTags | None = None) -> None:
+        self._schema, self._spaces, self._sure = schema, spaces, sure
         self._indices = [
             {label.casefold(): index for index, label in enumerate(attribute.labels) if attribute.text_of(index)}
             for attribute in schema.attributes
@@ -49,6 +50,12 @@ class Answerer:
         """Return the best tag among those that have the known values."""
         given = informed(scored, self._spaces, self.evidence(known))
         return next(ranked_tags(given, self._schema, self._spaces, 1, details))[0]
+
+    def sure_part(self, tag: Tag, known: Known, photos: int) -> Tag:
+        """Return a tag from that many photos without the labels that are too unsure, at the thresholds for `known`."""
+        if self._sure is None:
+            return tag
+        return self._sure(tag, photos, [self._schema.names[place] for place in self.evidence(known)])
 
     def doubts(self, scored: Scored, known: Known, place: int) -> Iterator[Doubt]:
         """Yield the attribute's known values that the photo and the other known attributes make very unlikely."""

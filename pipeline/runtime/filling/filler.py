@@ -80,13 +80,14 @@ class Filler:
                 self._left_blank[place][NO_PHOTO] += item.blanks[place]
             return
         tag = self._answerer.tag(scored, item.known)
-        texts = [*tag.states.values(), tag.object]
+        sure = self._answerer.sure_part(tag, item.known, photo_count)
+        guesses, texts = ([*own.states.values(), own.object] for own in (tag, sure))
         for place in lacking:
             values = self._layout.schema.attributes[place].values_in(texts[place])
             if values:
                 self._write(item.blanks[place], place, values, FROM_PHOTOS)
             else:
-                self._left_blank[place][NO_VALUE] += item.blanks[place]
+                self._left_blank[place][NOT_SURE if guesses[place] else NO_VALUE] += item.blanks[place]
         if tag.unfamiliar and any(texts[place] for place in lacking):
             self._unfamiliar.append(item.blanks[lacking[0]][0])
 
