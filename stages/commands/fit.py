@@ -18,6 +18,7 @@ from pipeline.runtime.comparing.training_record import write_record
 from pipeline.runtime.model_files import write_model
 from pipeline.runtime.model_folder import require_model_folder
 from pipeline.runtime.reports_folder import COPIES, PAGE, TABLE, write_reports
+from pipeline.training.params import ADAPTERS, CACHED
 from stages.commands.options import PATH, cache_option, device_option
 from stages.commands.source_options import source_from, source_options
 
@@ -28,6 +29,9 @@ from stages.commands.source_options import source_from, source_options
 @source_options
 @click.option("--backbone", metavar="NAME", help="A pretrained image model: its hub name or folder. Default: SigLIP.")
 @click.option("--fast", is_flag=True, help="Run several times as fast, and a little less accurately.")
+@click.option(
+    "--adapters", is_flag=True, help="Also tune the backbone to your photos. Slow, and kept only if it helps."
+)
 @cache_option
 @device_option
 def command(data: list[str], folder: Path, backbone: str | None, fast: bool, **options: Any) -> None:
@@ -48,6 +52,7 @@ def command(data: list[str], folder: Path, backbone: str | None, fast: bool, **o
     with called_from(Caller.COMMAND), writable_cache(cache or user_cache()) as writable:
         request = Request(
             [source.path, *source.corrections],
+            mode=ADAPTERS if options["adapters"] else CACHED,
             refit=True,
             device=device,
             cache=writable,
