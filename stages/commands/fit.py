@@ -29,9 +29,7 @@ from stages.commands.source_options import source_from, source_options
 @source_options
 @click.option("--backbone", metavar="NAME", help="A pretrained image model: its hub name or folder. Default: SigLIP.")
 @click.option("--fast", is_flag=True, help="Run several times as fast, and a little less accurately.")
-@click.option(
-    "--adapters", is_flag=True, help="Also tune the backbone to your photos. Slow, and kept only if it helps."
-)
+@click.option("--adapters", is_flag=True, help="Also tune the backbone. It is slow, and kept only if it helps.")
 @cache_option
 @device_option
 def command(data: list[str], folder: Path, backbone: str | None, fast: bool, **options: Any) -> None:
@@ -64,9 +62,8 @@ def command(data: list[str], folder: Path, backbone: str | None, fast: bool, **o
         model, review = train_on_photos(request)
         assert review is not None
         write_model(model, folder)
-        flags = extract_flags(backbone, fast) + [
-            f"--{key}={options[key]}" for key in ("cache", "device") if options[key]
-        ]
+        flags = extract_flags(backbone, fast)
+        flags += [f"--{key}={options[key]}" for key in ("cache", "device") if options[key]]
         where_to_look = _write_reports(review, folder, command_to_review(source, flags))
     click.echo("\n".join([model.summary, *where_to_look]))
 

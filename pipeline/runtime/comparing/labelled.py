@@ -54,9 +54,14 @@ def matched_columns(schema: Schema, listing: Listing) -> dict[int, int]:
     An attribute takes the column of its own name, or else the free one that has most of its labels. A column without
     any of its labels is never its own, whatever the name: in folders, for example, a lone label is always `object`.
     """
-    values = [frozenset().union(*map(label_set, labels)) for labels in listing.real_labels()]
+    cells = listing.real_labels()
+
+    def shared_with(attribute: Attribute, column: int) -> int:
+        values = (label_set(value) for cell in cells[column] for value in attribute.values_in(cell))
+        return len(known_labels(attribute) & frozenset().union(*values))
+
     fits = [
-        (name.casefold() == attribute.name.casefold(), len(values[column] & known_labels(attribute)), column, place)
+        (name.casefold() == attribute.name.casefold(), shared_with(attribute, column), column, place)
         for column, name in enumerate(listing.attributes)
         for place, attribute in enumerate(schema.attributes)
     ]

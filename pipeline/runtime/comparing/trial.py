@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.core.errors import CzslError, counted, some_of
-from pipeline.core.schema import BLANK
+from pipeline.core.schema import BLANK, join_values
 from pipeline.core.wording import option
 from pipeline.data.listing import Listing
 from pipeline.data.photo_table import Photo
@@ -80,7 +80,12 @@ class Trial:
 
     def labels(self, column: int) -> list[str]:
         """Return each product's label in one of the listing's columns. A blank one is empty."""
-        return ["" if product[0].labels[column] == BLANK else product[0].labels[column] for product in self.products]
+        cells = ["" if product[0].labels[column] == BLANK else product[0].labels[column] for product in self.products]
+        for entrant, columns in zip(self.entrants, self.columns, strict=True):
+            attribute = entrant.tagger.model.schema.attributes[columns[column]] if column in columns else None
+            if attribute and attribute.several:  # a few rows may not show the reader that commas part values
+                return [join_values(attribute.values_in(cell)) for cell in cells]
+        return cells
 
     def answers(self, entrant: int, column: int, only_sure: bool = False) -> list[str]:
         """Return what an entrant tags each product in one of the listing's columns."""
