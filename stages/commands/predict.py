@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pipeline.runtime.sure_tags import SureTags
 
 from pipeline.core.settings.data import Columns, Source, TableOptions
 from pipeline.core.storage.paths import require_writable
 from pipeline.reports.review.app_command import command_to_label
 from pipeline.reports.review.page import require_page_path
 from pipeline.runtime.allowed import allowed_spaces
+from pipeline.runtime.sure_tags import SureTags
 from pipeline.training.tagging.opening import open_tagger
 from stages.commands import options as shared
 from stages.commands.chosen_model import choose_model, require_one_model

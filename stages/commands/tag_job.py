@@ -8,8 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pipeline.runtime.sure_tags import SureTags
-
 from pipeline.core.errors import counted
 from pipeline.core.progress import progress_bar
 from pipeline.core.settings.data import Columns, TableOptions
@@ -20,6 +18,7 @@ from pipeline.reports.review.tags_page import SUGGESTIONS, DoubtfulCards
 from pipeline.runtime.columns import TagColumns
 from pipeline.runtime.products import score_products
 from pipeline.runtime.stream import each_image
+from pipeline.runtime.sure_tags import SureTags
 from pipeline.runtime.tagger import Tagger
 from pipeline.runtime.tags import Tag, ranked_tags
 from stages.commands.tag_output import Failures, print_tags

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from pipeline.runtime.sure_tags import SureTags
 
 from pipeline.core.errors import CzslError
 from pipeline.core.settings.data import Source
@@ -13,14 +12,15 @@ from pipeline.core.storage.atomic import write_text
 from pipeline.core.storage.caches import user_cache, writable_cache
 from pipeline.core.storage.paths import require_writable
 from pipeline.core.wording import Caller, called_from
+from pipeline.data.photos_to_score import read_labelled
 from pipeline.runtime.comparing.earlier_reports import record_from_table
-from pipeline.runtime.comparing.labelled import read_labelled
 from pipeline.runtime.comparing.report import TAGS_HEADER, report_text, tags_table
 from pipeline.runtime.comparing.scorecard import Scorecard
 from pipeline.runtime.comparing.training_record import find_record
 from pipeline.runtime.comparing.trial import Entrant, run_trial
 from pipeline.runtime.model_files import read_model
 from pipeline.runtime.saved_model import SavedModel
+from pipeline.runtime.sure_tags import SureTags
 from pipeline.training.tagging.opening import open_tagger
 from stages.commands import options as shared
 from stages.commands.options import PATH

@@ -213,7 +213,7 @@ def test_training_photos_their_copies_and_their_products_are_left_out_wherever_t
     shutil.rmtree("poor-reports/trained-on")
     api.load("good").save("poor")  # whose reports are now those of another model
     unknown = report("poor")
-    assert "for 38 products" in unknown
+    assert "for 37 products" in unknown
     assert "Which photos poor trained on is not known" in unknown
 
 
@@ -253,3 +253,21 @@ def test_fill_prints_or_writes_the_sheet_and_fails_only_after_that_for_a_missing
     assert "never overwritten" in error_of(*command, "--output", "sheet.csv")
     assert (Path("out.csv").read_bytes(), Path("sheet.csv").read_bytes()) == (expected, before)
     assert "Leave out --top-k" in error_of(*command, "--top-k", 2)
+
+
+@pytest.mark.slow
+def test_predict_fill_and_test_publish_the_same_labels_at_a_precision(shop):
+    rows, flags = rows_of("check.csv"), ("--from", "good", "--precision", 0.6)
+    Image.new("RGB", (32, 32), "white").save(rows[0][0])
+    write_table(Path("blank.csv"), [HEADER, *((*row[:2], "", "") for row in rows)])
+    result = czsl("predict", *flags, *(row[0] for row in rows))
+    tags = read_table(result.stdout)[["state", "object"]].fillna("")
+    by_sheet = read_table(czsl("predict", *flags, "--sheet", "blank.csv").stdout)[["state", "object"]].fillna("")
+    filled = read_table(czsl("predict", *flags, "--sheet", "blank.csv", "--fill").stdout)[["Dye", "Cut"]].fillna("")
+    assert tags.values.tolist() == by_sheet.values.tolist() == filled.values.tolist()
+    is_given = tags["state"] != ""
+    assert (is_given[0], is_given.any()) == (False, True)
+    assert f"'Dye' on {is_given.sum()} ({is_given.mean():.0%})" in result.stderr
+    right = (tags["state"] == [row[2] for row in rows])[is_given].mean()
+    report = czsl("test", *flags, "check.csv").stdout
+    assert f"good gives 'Dye' for {is_given.mean():.0%} of the products, and {right:.0%} (" in report

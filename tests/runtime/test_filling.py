@@ -6,6 +6,7 @@ import io
 import itertools
 import re
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +24,14 @@ from pipeline.runtime.filling.answers import Answerer
 from pipeline.runtime.filling.blank_sheet import BlankSheet, require_target
 from pipeline.runtime.filling.filler import Filler
 from pipeline.runtime.filling.informed import informed
+from pipeline.runtime.head import Head
 from pipeline.runtime.joint import factors
+from pipeline.runtime.saved_model import SavedModel
+from pipeline.runtime.sure_tags import SureTags
 from pipeline.runtime.tags import Scored
+from pipeline.runtime.thresholds import Thresholds
 
-COLOURS, KINDS = ["red", "navy blue", "tan"], ["hat", "bag"]
+COLOURS, FABRICS, KINDS = ["red", "navy blue", "tan"], ["felt", "silk", "wool"], ["hat", "bag"]
 # The probabilities of the pairs, as (colours, kinds), on the photo of each name.
 PHOTOS = {
     "red-hat": [[0.994, 0.002], [0.001, 0.001], [0.001, 0.001]],
@@ -43,14 +48,21 @@ def _photos(tmp_path, monkeypatch):
         Path(f"{name}.jpg").touch()
 
 
-def fill(sheet, target=None, colours=COLOURS, names=("colour", "kind"), encoding=None, **columns):
-    """Return the filled file's bytes and the notes. `sheet` is a file's path, or the content of a CSV file."""
+def fill(sheet, target=None, colours=COLOURS, names=("colour", "kind"), encoding=None, thresholds=None, **columns):
+    """Return the filled file's bytes and the notes. `sheet` is a file's path, or the content of a CSV file.
+
+    `thresholds` are those of a precision, without and with known cells.
+    """
     if not isinstance(sheet, Path):
         content, sheet = sheet if isinstance(sheet, bytes) else sheet.encode(), Path("sheet.csv")
         sheet.write_bytes(content)
     schema = Schema([Attribute(names[0], colours), Attribute(names[1], KINDS)], "image", "sku")
     blank = BlankSheet(sheet, target and Path(target), Columns(**columns), TableOptions(encoding=encoding), schema)
-    filler = Filler(blank, Answerer(schema, [PairSpace(3, 2, np.arange(6))]))
+    model, sure = SavedModel(schema, None, [Head({"seen_pairs": range(6)}, {}, None)]), None
+    if thresholds:
+        table = np.broadcast_to(np.reshape(thresholds, (2, 1, 1)), (1, 2, 2, 2, 1))
+        sure = SureTags(replace(model, thresholds=Thresholds(table, np.zeros(0), np.array([0.9]))), 0.9)
+    filler = Filler(blank, Answerer(schema, model.default_spaces, sure))
     for items in blank.products:
         paths = {Path(photo) for item in items for photo in item.photos if Path(photo).stem in PHOTOS}
         filler.add(items, [Scored([x], [np.reshape(PHOTOS[x.stem], (1, 6))], np.array([False])) for x in paths])
@@ -104,6 +116,14 @@ def test_known_cells_stay_and_inform_and_only_the_strongly_doubted_are_listed():
     assert notes.endswith(
         "1 known cell, and has changed none:\n  line 7: 'colour' is 'tan' (0.1% likely), and red-hat.jpg looks 'red'."
     )
+
+
+def test_under_a_precision_an_informed_tag_must_pass_the_threshold_for_informed_tags():
+    """Alone, `either` is red at 0.55 and a hat at 0.53. A bag is tan at 0.85, and a hat is red at 0.94."""
+    sheet = "sku,image,colour,kind\n1,either.jpg,,\n2,either.jpg,,bag\n3,either.jpg,,hat\n4,either.jpg,,coat\n"
+    text, notes = fill(sheet, thresholds=(0.54, 0.9))
+    assert [line.split(",", 2)[2] for line in text.decode().splitlines()[1:]] == ["red,", ",bag", "red,hat", "red,coat"]
+    assert "1 left blank (line 3), since the model is not sure enough" in notes
 
 
 def test_a_products_other_rows_are_known_unless_they_disagree():
@@ -267,7 +287,9 @@ bag,,Bag,Title,Default Title,tan-bag.jpg,,
     assert text.decode() == export("Hat", "Hat", "navy-blue")
     assert "(line 8), since Shopify takes a category's metafield only for a product that has a category" in notes
     assert "line 2: 'Color' is 'Tan' (0.2% likely), and navy-hat.jpg looks 'navy blue'." in notes
-    text, notes = fill(export("", "", "").replace("cap,Gear > Hat", "cap,"), names=("fabric", "Product Category"))
+    text, notes = fill(
+        export("", "", "").replace("cap,Gear > Hat", "cap,"), None, FABRICS, ("fabric", "Product Category")
+    )
     assert text.decode() == export("", "", "")
     assert "no row has that of 'bag'" in notes
     assert "the export has no column or metafield for it" in notes

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.core.errors import counted, some_of
 from pipeline.core.schema import split_values
 from pipeline.core.text import csv_text, shortened
-from pipeline.runtime.comparing.labelled import known_labels, label_set
+from pipeline.runtime.comparing.matching import known_labels, label_set
 from pipeline.runtime.comparing.scorecard import Figure, Scorecard
 from pipeline.runtime.comparing.trial import described
 

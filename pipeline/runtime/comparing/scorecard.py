@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.core.schema import split_values
 from pipeline.evaluation.review.accuracy import Accuracy
 from pipeline.runtime.comparing.figures import Difference, mean_over_labels, paired_difference
-from pipeline.runtime.comparing.labelled import label_set
+from pipeline.runtime.comparing.matching import label_set
 from pipeline.runtime.comparing.trial import Trial
 
 # For each entrant, whether it is right in each case, or None if it does not tag the column.

@@ -18,7 +18,7 @@ from pipeline.data.reading.columns import column_key, id_key
 from pipeline.data.splits.copies import duplicates_cover_whole_pairs
 from pipeline.data.splits.lookalikes import find_lookalikes, signature_table
 from pipeline.runtime.comparing.features import ROWS_AT_ONCE, PhotoFeatures, encode_for_each
-from pipeline.runtime.comparing.labelled import matched_columns
+from pipeline.runtime.comparing.matching import matched_columns
 from pipeline.runtime.comparing.training_record import TrainingRecord
 from pipeline.runtime.products import product_scores
 from pipeline.runtime.sure_tags import SureTags
