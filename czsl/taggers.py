@@ -30,6 +30,7 @@ def train(
     device: str = "auto",
     cache: str | Path | None = None,
     skip_bad_images: bool = False,
+    attributes: str | Sequence[str] | None = None,
     states: Names | None = None,
     objects: Names | None = None,
     encoding: str | None = None,
@@ -45,11 +46,12 @@ def train(
     one is given, so that the next call encodes only new photos. `states` and `objects` name further labels, which have
     no photo yet. The backbone is SigLIP; `extract={"backbone": "timm/resnet18.a1_in1k"}` is much faster.
     `images` is the folder in which to look for a table's photos, and `encoding` that of a table which is not Unicode.
+    `attributes` names the columns to learn, of which none need be an object.
     """
     from pipeline.training.tagging.from_photos import Request, train_on_photos
 
     tables = [data, *(corrections if isinstance(corrections, list | tuple) else [corrections])]
-    keywords = params | {"encoding": encoding, "images": images}
+    keywords = params | {"encoding": encoding, "images": images, "attributes": attributes}
     request = Request(tables, model, mode, seed, refit, device, cache, skip_bad_images, states, objects, keywords)
     with called_from(Caller.PYTHON):
         trained, _ = train_on_photos(request)

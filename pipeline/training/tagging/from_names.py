@@ -59,7 +59,13 @@ def model_from_names(
         metadata = CheckpointMetadata("zero-shot", 0, {}, {}, spec, "", None, *names)
         metadata = replace(metadata, labels=vectors.described(params.embed))
         model = replace(_without_backbone(metadata, vectors, writable / "names"), spec=spec, trace_answer=_trace_answer)
-        graph = cached_graph(store_folder(writable, spec), spec, lambda: pretrained_encoder(spec, base))
+        return with_backbone(model, writable, base)
+
+
+def with_backbone(model: SavedModel, cache: Path, base: Path) -> SavedModel:
+    """Return the model with the pretrained backbone of its spec: the graph in the `cache`, or else its weights."""
+    spec = model.spec
+    graph = cached_graph(store_folder(cache, spec), spec, lambda: pretrained_encoder(spec, base))
     if graph:
         return replace(model, graph=graph)
     weights = pretrained_encoder(spec, base).state_dict()

@@ -21,6 +21,7 @@ from pipeline.data.listing import Listing, warn_of
 from pipeline.data.manifest import Manifest
 from pipeline.data.names import Names, read_names
 from pipeline.data.photo_table import PhotoTable
+from pipeline.data.reading.columns import with_attributes
 from pipeline.data.splits.copies import group_names
 from pipeline.encoders.cost import announce
 from pipeline.encoders.labels.prompts import count_prompts
@@ -72,7 +73,7 @@ def train_on_photos(request: Request) -> tuple[SavedModel, Review | None]:
         note_framing(listing, lambda: framing_of(params.extract, base))
         refit = "test" not in {photo.split for photo in listing.photos} if request.refit is None else request.refit
         cross_validates = refit and (request.model, request.mode) == (MODEL, CACHED)
-        table = listing.table(folder).all_in_train()
+        table = listing.table(folder, as_sets=cross_validates).all_in_train()
         views = _unsplit_views(listing, table) if cross_validates else _split_views(listing, params, folder)
         prompts = sum(count_prompts(view.states, view.objects, params.embed) for view in views)
         announce(params.extract, base, len(table.photos), prompts)
@@ -88,7 +89,10 @@ def _checked_settings(request: Request) -> tuple[Columns, TableOptions, DatasetP
     origin, sections = params_origin(), dict(request.keywords)
     named = {key.removesuffix("_column"): sections.pop(key) for key in request.keywords if key.endswith("_column")}
     options = {key: sections.pop(key, None) for key in TableOptions.model_fields}
+    attributes = sections.pop("attributes", None)
     columns, params = parse(Columns, named, origin), parse(DatasetParams, with_photo_defaults(sections), origin)
+    if attributes is not None:
+        columns = with_attributes(columns, attributes)
     parse(Params, {"modes": [request.mode], "seeds": [request.seed], "device": request.device}, origin)
     for name in (request.model, *params.train.models):
         params.open_world(name, model_entry(name))

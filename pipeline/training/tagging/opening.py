@@ -42,9 +42,9 @@ def _extractor(model: SavedModel, device: str, origin: Path) -> Extractor:
 def _head_network(head: Head, origin: Path) -> HeadNetwork:
     if head.graph:
         return head.graph.runner(FEATURES)
-    from pipeline.training.tagging.head_network import TorchHead
+    from pipeline.training.tagging.probe_head import head_network
 
-    return TorchHead(head.card, head.weights, origin).run
+    return head_network(head.card, head.weights, origin).run
 
 
 def _shared_store(model: SavedModel, cache: Path) -> FeatureStore | None:
