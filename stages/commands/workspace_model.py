@@ -25,7 +25,6 @@ from stages.dvc.download import require_current_manifest
 from stages.dvc.evaluate import best_open_world_run, gamma_of, open_evaluator
 from stages.dvc.inputs import open_dataset
 from stages.dvc.model_selection import RunFilter
-from stages.dvc.review import command_to_correct
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.opening import open_workspace
 from stages.workspace.scratch import made_once
@@ -36,12 +35,12 @@ log = logging.getLogger(__name__)
 FAMILIARITY = Format("model of familiar photos", 1, "It is made again.")
 
 
-def model_to_tag_with(run_options: dict[str, Any], device: str | None) -> tuple[Workspace, SavedModel, str]:
-    """Return the current workspace, the wanted run's model, and the command that trains on corrections to its tags."""
+def model_to_tag_with(run_options: dict[str, Any], device: str | None) -> tuple[Workspace, SavedModel]:
+    """Return the current workspace, and the wanted run's model."""
     wanted = RunFilter(**run_options)
     workspace = open_workspace(wanted.dataset, device)
     require_current_manifest(workspace, wanted.dataset, refuse=False)
-    return workspace, workspace_model(workspace, wanted), command_to_correct(workspace, wanted.dataset)
+    return workspace, workspace_model(workspace, wanted)
 
 
 def workspace_model(workspace: Workspace, wanted: RunFilter, refit: bool = False) -> SavedModel:

@@ -78,9 +78,6 @@ def spec_extractor(
     return torch_extractor(load_encoder(), spec, device)
 
 
-_extractor = spec_extractor
-
-
 def fill_store_from_cache(store: FeatureStore, cache: FeatureCache, manifest: Pictures) -> None:
     """Add the cache's features that the store lacks. The manifest may have gained pictures, or changed their order."""
     hashes = cache.content_hashes(manifest)
