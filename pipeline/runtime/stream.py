@@ -5,6 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -14,7 +15,6 @@ from pipeline.core.storage.paths import expanded
 from pipeline.data.images.decoding import InMemory
 from pipeline.data.images.files import PASSED_OVER, find_images
 from pipeline.runtime.extractor import Extractor
-from pipeline.runtime.tags import Scored
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 OnError = Callable[[Path, str], None]
 OneImage = str | Path | bytes | Image.Image
 Images = OneImage | Iterable[OneImage]
+Batch = TypeVar("Batch")
 
 
 def refuse(path: Path, cause: str) -> None:
@@ -53,7 +54,7 @@ class NothingTaggedCheck:
             self._problem = f"No image could be tagged. The first is {path}: {cause}. Check the path and the file."
         self._on_error(path, cause)
 
-    def counted(self, batches: Iterable[Scored]) -> Iterator[Scored]:
+    def counted(self, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Yield the batches. If there are none, raise, unless the caller's own `on_error` has been told why."""
         has_tags = False
         for batch in batches:

@@ -55,10 +55,12 @@ class SureTags:
         if tag.unfamiliar or tag.rank > 1:
             thresholds = np.full(len(cells), np.inf)
         sure = []
-        for attribute, cell, score, threshold in zip(self._schema.attributes, cells, scores, thresholds, strict=True):
-            own = tag.probabilities[attribute.name] if attribute.several else {cell: score}
-            values = [] if attribute.name in known else attribute.values_in(cell)
-            sure.append([value for value in values if own[value] >= threshold])
+        for place, attribute in enumerate(self._schema.attributes):
+            values = [value for value in attribute.values_in(cells[place]) if value in self._places[place]]
+            if attribute.name not in known:
+                own = tag.probabilities[attribute.name] if attribute.several else {cells[place]: scores[place]}
+                values = [value for value in values if own[value] >= thresholds[place]]
+            sure.append(values)
         for place, (attribute, values) in enumerate(zip(self._schema.attributes, self._if_allowed(sure), strict=True)):
             if attribute.name not in known:
                 cells[place] = join_values(values) if attribute.several else "".join(values)

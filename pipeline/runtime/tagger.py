@@ -26,6 +26,7 @@ from pipeline.runtime.stream import (
     refuse,
     warn,
 )
+from pipeline.runtime.suggestions import suggestions
 from pipeline.runtime.sure_tags import SureTags
 from pipeline.runtime.tags import Scored, Tag, ranked_tags
 
@@ -125,6 +126,15 @@ class Tagger:
         """
         batches = [self.model.embeddings(batch).copy() for _, batch in self.features(one_image_each(photos), refuse)]
         return np.concatenate([np.empty((0, *self.model.spec.widths_of([LAST_STAGE]))), *batches], dtype=np.float32)
+
+    def suggest(self, photos: Images, count: int, *, on_error: OnError = warn) -> list[str]:
+        """Return the paths of the `count` photos that are most worth labelling next, the most useful first.
+
+        `photos` and `on_error` are as for `predict`. Give only photos that have no label yet.
+        """
+        check = NothingTaggedCheck(on_error)
+        batches = check.counted(self.features(each_image(check.noted(photos)), check.on_error))
+        return suggestions(self.model, ((self.score_features(*batch), batch[1]) for batch in batches), count)
 
     def scored(
         self, images: Iterable[Path | InMemory], spaces: list[PairSpace], unseen_share: float | None, on_error: OnError

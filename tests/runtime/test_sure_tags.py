@@ -82,6 +82,11 @@ def test_allowed_pairs_only_take_labels_away(model, allowed, expected):
     assert all(space.is_candidate.all() for space in sure.spaces)
 
 
+def test_a_label_is_not_filled_in_beside_a_known_object_that_forbids_it(model):
+    sure = SureTags(model, 0.9, None, allowed_spaces(model, [("slim", "cap"), ("loose", "hat")]))
+    assert labels(sure(TAG, known=["kind"])) == ["black; white", "", "hat"]
+
+
 def test_what_was_not_measured_is_refused_with_the_remedy(model, caplog):
     for precision in (0, 1, 95, float("nan")):
         with pytest.raises(CzslError, match=r"such as 0\.95"):

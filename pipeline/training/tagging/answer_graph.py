@@ -12,7 +12,7 @@ from pipeline.runtime.graph import FEATURES
 from pipeline.runtime.joint import factors
 from pipeline.runtime.model_files import scores_output, value_outputs
 from pipeline.runtime.saved_model import SavedModel
-from pipeline.training.tagging.head_network import TorchHead
+from pipeline.training.tagging.probe_head import head_network
 
 # It keeps this part's names apart from the backbone's.
 PREFIX = "answer/"
@@ -24,7 +24,7 @@ class AnswerNetwork(nn.Module):
     def __init__(self, model: SavedModel) -> None:
         super().__init__()
         self._model = model
-        self.heads = nn.ModuleList(TorchHead(head.card, head.weights) for head in model.heads)
+        self.heads = nn.ModuleList(head_network(head.card, head.weights) for head in model.heads)
 
     def output_shapes(self) -> dict[str, list[int]]:
         """Return each output's shape for one image, by its name. docs/onnx.md describes them."""

@@ -18,14 +18,24 @@ from pipeline.training.tagging.cross_validation import RESTOCKING, CrossValidati
 from pipeline.training.tagging.exporting import MeasuredModel, finished_model
 from pipeline.training.tagging.familiarity import familiarity_of
 from pipeline.training.tagging.promises import fit_thresholds, publishing_sentences
+from pipeline.training.tagging.with_adapters import cross_validate_adapters
 
 
-def fit_facet(listing: Listing, table: PhotoTable, datasets: Sequence[Dataset], seed: int) -> tuple[SavedModel, Review]:
-    """Return the model and its review. `table` has the listing's photos, all in train, and `datasets` are its views."""
+def fit_facet(
+    listing: Listing, table: PhotoTable, datasets: Sequence[Dataset], seed: int, adapters: bool = False
+) -> tuple[SavedModel, Review]:
+    """Return the model and its review. `table` has the listing's photos, all in train, and `datasets` are its views.
+
+    With `adapters`, the backbone is tuned too, if that helps.
+    """
     lookalikes, notes = lookalikes_in(listing, datasets[0])
     groups = lookalikes.groups
     is_test = np.array([photo.split == "test" for photo in listing.photos])
-    result = cross_validate(table, datasets, groups, seed, is_test)
+    if adapters:
+        datasets, result, note = cross_validate_adapters(table, datasets, groups, seed, is_test)
+        notes.append(note)
+    else:
+        result = cross_validate(table, datasets, groups, seed, is_test)
     unit = "product" if any(photo.group for photo in table.photos) else "photo"
     method = f"Each {unit} was tagged by a model that had seen neither it nor its copies."
     if result.tested:
