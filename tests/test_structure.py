@@ -30,9 +30,10 @@ OTHER_LATE_IMPORTS = {
     # Tagging must start quickly, and without the libraries that read tables and the hub.
     ("pipeline.evaluation.external_scores", "pipeline.evaluation.external_adaptation"),
     ("czsl.taggers", "pipeline.training.tagging.from_names"),
-    ("stages.commands.predict", "pipeline.training.tagging.from_names"),
+    ("stages.commands.chosen_model", "pipeline.training.tagging.from_names"),
     ("stages.commands.predict", "pipeline.data.names"),
-    ("stages.commands.predict", "pipeline.runtime.sheet"),
+    ("stages.commands.tag_job", "pipeline.runtime.sheet"),
+    ("stages.commands.predict", "stages.commands.filling"),
 }
 
 

@@ -16,7 +16,7 @@ from pipeline.runtime.spec import LAST_STAGE
 from pipeline.runtime.stream import refuse
 from pipeline.training.building import TrainedModel
 from pipeline.training.dataset import Dataset
-from pipeline.training.folds import PARTS, fold_seeds, product_folds
+from pipeline.training.folds import fold_count, fold_seeds, product_folds
 
 LEAST_PHOTOS, MOST_PHOTOS = 8, 8192
 # A fine-tuned backbone must encode its photos again, so it takes fewer.
@@ -71,7 +71,8 @@ def fit_familiarity(embeddings: np.ndarray, manifest: Manifest, groups: Sequence
     objects = len(manifest.objects)
     classes = manifest.pairs % objects if objects > 1 else manifest.pairs
     distances, is_new = [], []
-    for is_held in product_folds([manifest], fold_seeds(groups), PARTS if len(set(groups)) >= LEAST_PHOTOS else 0):
+    folds = fold_count(manifest) if len(set(groups)) >= LEAST_PHOTOS else 0
+    for is_held in product_folds([manifest], fold_seeds(groups), folds):
         is_asked = is_held & np.isin(classes, classes[~is_held])
         distances += _gaussians(embeddings[~is_held], classes[~is_held]).distances(embeddings[is_asked]).tolist()
         is_new += (~np.isin(manifest.pairs[is_asked], manifest.pairs[~is_held])).tolist()
