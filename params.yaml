@@ -87,9 +87,9 @@ train:
       text: true
       discriminant: true
       own_effects: true
-      probe: true
+      regression: true
       kernels: false
-      networks: true
+      networks: null
       habit_removal: true
       feasibility: true
     sad-sp:

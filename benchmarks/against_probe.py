@@ -48,9 +48,10 @@ def main(table: Path, backbone: str, fast: bool, split: str) -> None:
     scored = rows[rows["split"] == split].reset_index()
     is_known = pd.MultiIndex.from_frame(scored[LABELS]).isin(pd.MultiIndex.from_frame(train[LABELS]))
     tagger = czsl.train(train, cache=user_cache(), extract={"backbone": backbone, "fast": fast})
+    train_embeddings, scored_embeddings = (tagger.embed(list(part["image"])) for part in (train, scored))
     tags = {
         "czsl": pd.DataFrame(tagger.predict(list(scored["image"]))),
-        "logistic regression": probe_tags(tagger.embed(list(train["image"])), train, tagger.embed(list(scored["image"]))),
+        "logistic regression": probe_tags(train_embeddings, train, scored_embeddings),
     }
     results = [{"Model": model} | figures(own, scored, is_known) for model, own in tags.items()]
     click.echo(pd.DataFrame(results).to_csv(index=False), nl=False)

@@ -1,8 +1,8 @@
 """Facet, czsl's own open-world model. docs/facet.md gives the method.
 
-It stacks several experts: linear discriminant analysis with additive class means, a linear probe and small networks
-that are trained with logit adjustment, the text tower's zero-shot scores, priors over pairs and, if they are switched
-on, kernel regressions.
+It stacks several experts: linear discriminant analysis with additive class means, a logistic regression and small
+networks that are trained with logit adjustment, the text tower's zero-shot scores, priors over pairs and, if they are
+switched on, kernel regressions.
 """
 
 from collections.abc import Iterator
@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from pipeline.models.base import Batch, Losses, Passes, Problem, StackedModel, Terms
+from pipeline.models.base import Batch, Losses, Passes, Problem, StackedModel, Step, Terms
 from pipeline.models.discriminants import DISCRIMINANTS, RIDGES, Discriminants, OwnEffects, with_own_effects
-from pipeline.models.facet_experts import Probe, View, by_name_alone, feasibility
+from pipeline.models.facet_experts import Regression, View, by_name_alone, feasibility
 from pipeline.models.facet_formats import upgrade_weights
 from pipeline.models.kernel_ridge import NystromSums
 from pipeline.models.moments import Effects, Interactions, Moments, PairSums, Standardise, chosen_columns, picker
@@ -26,7 +26,7 @@ from pipeline.runtime.spec import LAST_STAGE
 MERGED = "discriminant"
 VIEWS = {"early": ("stem", "stage1", "stage2"), "late": ("stage3", "features")}
 # The weights that hold until held-out images say otherwise. The discriminants' are divided by the width that they read.
-PRIOR = {"network": 0.1, "probe": 0.4, "kernel": 1.0, "text": 0.5, "own": 0.02}
+PRIOR = {"network": 0.1, "regression": 0.4, "kernel": 1.0, "text": 0.5, "own": 0.02}
 PRIOR |= {"feasibility": 0.2, "counts": 0.05, "seen": 1.0}
 DISCRIMINANT_PRIOR = (0.0, 0.0, 0.0, 120.0)
 # With fewer images than this share of the width, the discriminants are solved in their span: the same, and faster.
@@ -60,11 +60,11 @@ class Facet(StackedModel):
         columns, classes = torch.cat(list(stages.values())), sum(self._shape)
         self.register_buffer("columns", columns, persistent=False)
         self.standardise, self.views, self._pick = Standardise(len(columns)), nn.ModuleDict(), picker(columns)
-        places = dict(zip(stages, torch.arange(len(columns)).split([len(x) for x in stages.values()]), strict=True))
-        for name, members in VIEWS.items():
-            if read := [places[stage] for stage in members if stage in places]:
-                self.views[name] = View(torch.cat(read), classes, options)
-        self.probe = Probe(len(columns), len(list(stages.values())[-1]), classes)
+        self._has_text = problem.has_text and options.text
+        self._has_networks = not self._has_text if options.networks is None else options.networks
+        if self._has_networks or options.kernels:
+            self._add_views({stage: len(own) for stage, own in stages.items()})
+        self.regression = Regression(len(columns), len(list(stages.values())[-1]), classes)
         self.own_effects, self._images = OwnEffects(len(columns)), 1
         self.register_buffer("weights", torch.zeros(len(columns), classes))
         self.register_buffer("offsets", torch.zeros(1, *self._shape))
@@ -74,7 +74,6 @@ class Facet(StackedModel):
         is_seen = torch.zeros(self._shape).flatten().index_fill(0, problem.seen_pairs, 1).view(self._shape)
         self.register_buffer("is_seen", is_seen, persistent=False)
         self.register_buffer("feasible", feasibility(is_seen))
-        self._has_text = problem.has_text and options.text
         if self._has_text:
             assert problem.labels is not None
             embedding = chosen_columns(problem.array_widths, [LAST_STAGE], ["mean"])[LAST_STAGE]
@@ -83,6 +82,13 @@ class Facet(StackedModel):
             self.register_buffer("feasible_by_name", feasibility(is_seen, *problem.labels))
         self._register_weights(len(columns))
 
+    def _add_views(self, widths: dict[str, int]) -> None:
+        places = dict(zip(widths, torch.arange(len(self.columns)).split(list(widths.values())), strict=True))
+        for name, stages in VIEWS.items():
+            read = [places[stage] for stage in stages if stage in places]
+            if read:
+                self.views[name] = View(torch.cat(read), sum(self._shape), self._options)
+
     def _register_weights(self, width: int) -> None:
         options = self._options
         self._stacked: list[str] = []
@@ -90,9 +96,9 @@ class Facet(StackedModel):
         for name, prior in (*zip(DISCRIMINANTS, DISCRIMINANT_PRIOR, strict=True), (MERGED, width)):
             self.register_buffer(name, torch.tensor(prior / width if options.discriminant else 0.0))
         self._add_weight("own_effect", PRIOR["own"], options.discriminant and options.own_effects)
-        self._add_expert("probe", PRIOR["probe"], options.probe)
+        self._add_expert("regression", PRIOR["regression"], options.regression)
         for view in self.views:
-            self._add_expert(view, PRIOR["network"], options.networks)
+            self._add_expert(view, PRIOR["network"], self._has_networks)
         for view in self.views:
             self._add_expert(f"{view}_kernel", PRIOR["kernel"], options.kernels)
         if self._has_text:
@@ -130,7 +136,7 @@ class Facet(StackedModel):
     def free_experts(self) -> None:
         self.weights, self.views = self.weights.new_zeros(0), nn.ModuleDict()
         self.own_effects.weights = self.weights
-        del self.probe
+        del self.regression
 
     def prepare(self, passes: Passes) -> None:
         images = self._images = self.standardise.fit(self._pick(batch.features) for batch in passes())
@@ -146,10 +152,10 @@ class Facet(StackedModel):
             coordinates = values if basis is None else values @ basis
             moments.add(coordinates, batch)
             pair_sums.add(coordinates, batch)
-        effects, covariance = moments.effects(), moments.covariance()
+        effects = moments.effects()
         for view in self._views():
-            view.whiten_by(covariance, basis, images)
-        del moments, covariance
+            view.whiten_by(moments.covariance(), basis, images)
+        del moments
         if self._options.discriminant:
             self._fit_discriminants(effects, pair_sums.interactions(effects), basis)
         if self._options.kernels:
@@ -182,13 +188,17 @@ class Facet(StackedModel):
         for view in sums:
             view.kernel.solve(sums[view])
 
+    def steps(self) -> list[Step]:
+        trained = [self.regression, self.views] if self._has_networks else [self.regression]
+        return [Step([parameter for module in trained for parameter in module.parameters()])]
+
     def losses(self, batch: Batch) -> Iterator[Losses]:
-        """Logit adjustment: the log prior is added to each network's logits in training, so that it is not learnt."""
-        values, losses = self._values(batch.features), {}
-        if self._options.probe:
-            losses["probe"] = self._probe_loss(values, batch)
-        for name, view in zip(self.views, self._views(), strict=True):
-            losses[name] = self._conditional_loss(view.network(view(values)), self.habits, batch)
+        """Logit adjustment: the log prior is added to each expert's logits in training, so that it is not learnt."""
+        values = self._values(batch.features)
+        losses = {"regression": self._regression_loss(values, batch)}
+        if self._has_networks:
+            for name, view in zip(self.views, self._views(), strict=True):
+                losses[name] = self._conditional_loss(view.network(view(values)), self.habits, batch)
         if batch.features.requires_grad:  # end to end, the backbone is also trained to suit the fixed discriminant
             weights, offsets = self._merged_discriminant()
             losses["discriminant"] = self._conditional_loss(values @ weights, self.habits + offsets, batch)
@@ -200,9 +210,9 @@ class Facet(StackedModel):
         views = [(view, view(values)) for view in self._views()]
         parts = [self.own_effects(values)] if len(self.own_effects.pairs) else []
         parts.append(values @ self.weights)
-        if self._options.probe:
-            parts.append(self.probe(values))
-        if self._options.networks:
+        if self._options.regression:
+            parts.append(self.regression(values))
+        if self._has_networks:
             parts += [view.network(whitened) for view, whitened in views]
         if self._options.kernels:
             parts += [view.kernel(whitened) for view, whitened in views]
@@ -226,7 +236,7 @@ class Facet(StackedModel):
         pairs = pairs + weight("pair_prior") * self.log_pair_counts + weight("feasibility") * self.feasible
         if self._has_text:
             pairs = pairs + weight("text_feasibility") * self.get_buffer("feasible_by_name")
-        states, objects = (for_states[:, None] * states).sum(1), (for_objects[:, None] * objects).sum(1)
+        states, objects = for_states @ states, for_objects @ objects
         return Terms(states, objects, pairs, weight("own_effect") * own, own_pairs)
 
     def weigh(self, evidence: Tensor) -> Tensor:
@@ -268,12 +278,12 @@ class Facet(StackedModel):
     def _text_logits(self, features: Tensor) -> Tensor:
         return TEXT_SCALE * normalize(features.index_select(1, self.embedding)) @ self.text.T
 
-    def _probe_loss(self, values: Tensor, batch: Batch) -> Tensor:
-        """The probe is trained on top of the text's logits, so it learns only what the names do not say."""
-        logits = self.probe(values)
+    def _regression_loss(self, values: Tensor, batch: Batch) -> Tensor:
+        """The regression is trained on top of the text's logits, so it learns only what the names do not say."""
+        logits = self.regression(values)
         if self._has_text:
             logits = logits + PRIOR["text"] * self._text_logits(batch.features)
-        return self._conditional_loss(logits, self.habits, batch) + self.probe.penalty(self._images)
+        return self._conditional_loss(logits, self.habits, batch) + self.regression.penalty(self._images)
 
     def _conditional_loss(self, logits: Tensor, offsets: Tensor, batch: Batch) -> Tensor:
         """Return the cross-entropy of the state given the true object, plus that of the reverse."""

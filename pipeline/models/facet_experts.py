@@ -1,4 +1,4 @@
-"""Facet's experts other than the discriminants: its networks, its linear probe, its priors and the text."""
+"""Facet's experts other than the discriminants: its networks, its logistic regression, its priors and the text."""
 
 import torch
 from torch import Tensor, nn
@@ -9,9 +9,9 @@ from pipeline.models.moments import picker, principal_axes, principal_axes_in, w
 from pipeline.models.options import FacetOptions
 from pipeline.models.privacy import learnable_axes
 
-# The variance of the Gaussian prior on the probe's weights, which is scikit-learn's C.
-PROBE_VARIANCE = 0.01
-# The probe reads the earlier stages at this scale, so that they need more evidence than the last one.
+# The variance of the Gaussian prior on the regression's weights, which is scikit-learn's C.
+REGRESSION_VARIANCE = 0.01
+# The regression reads the earlier stages at this scale, so that they need more evidence than the last one.
 EARLIER_SCALE = 0.35
 
 
@@ -84,7 +84,7 @@ class View(nn.Module):
         return self._pick(values) @ self.whitening
 
 
-class Probe(nn.Module):
+class Regression(nn.Module):
     """A logistic regression for the states and one for the objects. The last `last_width` values are the last stage."""
 
     scales: Tensor
@@ -97,7 +97,7 @@ class Probe(nn.Module):
 
     def penalty(self, images: int) -> Tensor:
         """Return one image's share of the prior's negative log, in a training set of that many."""
-        return self.weights.square().sum() / (2 * PROBE_VARIANCE * images)
+        return self.weights.square().sum() / (2 * REGRESSION_VARIANCE * images)
 
     def forward(self, values: Tensor) -> Tensor:
         """Return logits. (images, states + objects)."""

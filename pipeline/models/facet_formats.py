@@ -4,20 +4,21 @@ import torch
 from torch import Tensor
 
 RIDGES_OF_0_1 = (0.004, 0.02, 0.1, 0.5, 2.5, 12.5)
+MAY_BE_GONE = ("discriminant_", "wary_discriminant_", "views.", "early_", "late_")
 
 
 def upgrade_weights(stored: dict[str, Tensor], prefix: str, present: dict[str, Tensor]) -> None:
     """Change `stored` in place. `present` is a new model's state, and all of Facet's names start with `prefix`.
 
     The experts that a release lacked get the weight zero. Its discriminants were merged into one before it was stored,
-    so their separate weights are dropped.
+    so their separate weights are dropped. So are the views of a model that used neither networks nor kernels.
     """
     if f"{prefix}own_effect" in stored:
         return
     if f"{prefix}ridge" in stored:
         _upgrade_from_0_1(stored, prefix)
     for name in set(stored) - set(present):
-        if name.startswith((f"{prefix}discriminant_", f"{prefix}wary_discriminant_")):
+        if name.removeprefix(prefix).startswith(MAY_BE_GONE):
             del stored[name]
     for name, tensor in present.items():
         if name not in stored:

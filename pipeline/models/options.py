@@ -109,9 +109,9 @@ class FacetOptions(FeatureOptions):
     folds: Whole = 8
     discriminant: bool = True
     own_effects: bool = True
-    probe: bool = True
+    regression: bool = True
     kernels: bool = False
-    networks: bool = True
+    networks: bool | None = None  # by default, only for a backbone without a text tower
     habit_removal: bool = True
     feasibility: bool = True
 

@@ -7,6 +7,7 @@ from itertools import islice
 import numpy as np
 import torch
 from scipy.optimize import minimize
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from pipeline.core.progress import progress_bar
@@ -174,7 +175,8 @@ def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, f
         bar.update()
         return loss.item(), torch.autograd.grad(loss, scaled)[0].numpy()
 
-    with torch.enable_grad(), progress_bar("stack", None, "step", if_slow=True) as bar:
+    # The steps are small, and SciPy's threads and torch's would only wait for each other.
+    with torch.enable_grad(), threadpool_limits(1), progress_bar("stack", None, "step", if_slow=True) as bar:
         best = minimize(objective, start.numpy(), jac=True, bounds=[(0, None)] * len(prior), tol=1e-6)
     return dict(zip(prior, (best.x / spreads.numpy()).tolist(), strict=True))
 

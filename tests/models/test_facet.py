@@ -20,7 +20,7 @@ from pipeline.models import kernel_ridge, moments
 from pipeline.models.base import Batch, Problem, Terms
 from pipeline.models.discriminants import WARINESS, Discriminants, with_own_effects
 from pipeline.models.facet import Facet
-from pipeline.models.facet_experts import PROBE_VARIANCE, by_name_alone, feasibility
+from pipeline.models.facet_experts import REGRESSION_VARIANCE, by_name_alone, feasibility
 from pipeline.models.few_shot import EpisodicProblem
 from pipeline.models.kernel_ridge import NystromSums
 from pipeline.models.meta_facet import MetaFacet, ridge_weights
@@ -138,7 +138,7 @@ def test_own_effects_tell_pairs_apart_that_are_not_the_sum_of_their_parts():
     generator = np.random.default_rng(0)
     features = (generator.normal(size=(36, 60))[MANIFEST.pairs] + generator.normal(size=(432, 60))).astype("f4")
     everything = MANIFEST.training_on([True] * len(MANIFEST.rows))
-    model, _ = facet(features, 1, everything, networks=False, probe=False)
+    model, _ = facet(features, 1, everything, networks=False, regression=False)
     right = []
     for weight in (0.0, 2.0):  # that of the discriminant is 120 / 60
         model.own_effect.fill_(weight)
@@ -146,13 +146,13 @@ def test_own_effects_tell_pairs_apart_that_are_not_the_sum_of_their_parts():
     assert right[0] < 0.8 < 0.95 < right[1]
 
 
-def test_the_probe_is_a_logistic_regression_with_a_gaussian_prior():
+def test_the_regression_is_a_logistic_regression_with_a_gaussian_prior():
     features, everything = additive_features(MANIFEST, 60, noise=3.0), MANIFEST.training_on([True] * 432)
     model, source = facet(features, 1, everything, networks=False, stages=["features"])
     fit(model, source, everything, TrainingConfig(epochs=60, batch_size=432, learning_rate=2e-2, cosine_decay=True), 0)
     values = model.standardise(torch.tensor(features)[:, model.columns]).numpy()
-    truth = LogisticRegression(C=PROBE_VARIANCE).fit(values, MANIFEST.pairs // 6)
-    np.testing.assert_allclose(model.probe.weights.detach()[:, :6], truth.coef_.T, atol=0.01)
+    truth = LogisticRegression(C=REGRESSION_VARIANCE).fit(values, MANIFEST.pairs // 6)
+    np.testing.assert_allclose(model.regression.weights.detach()[:, :6], truth.coef_.T, atol=0.01)
 
 
 def test_a_hole_in_a_block_of_seen_pairs_is_more_feasible_than_a_pair_between_blocks():
@@ -240,7 +240,9 @@ def test_a_label_without_a_photo_has_the_texts_odds_against_the_known_ones():
     assert found.flatten().tolist() == pytest.approx([1, 3, (1 + 3) * 3 / (2 + 4)])
 
 
-@pytest.mark.parametrize("switch", ["discriminant", "probe", "kernels", "networks", "habit_removal", "feasibility"])
+@pytest.mark.parametrize(
+    "switch", ["discriminant", "regression", "kernels", "networks", "habit_removal", "feasibility"]
+)
 def test_each_of_facets_switches_changes_its_scores(switch):
     features = additive_features(MANIFEST, 60)
     whole, ablated = (
