@@ -4,6 +4,7 @@ It is Learn then Test (Angelopoulos et al., "Learn then Test: Calibrating Predic
 Control", 2021) with exact binomial tests, in a fixed sequence of ever lower thresholds that ends at the first failure.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -20,11 +21,19 @@ SLIPS = 0.005
 WANTED_POWER, MOST_MISTAKES = 0.75, 200
 # Where the labels are too few to tell, this share of the tags is taken to be sure.
 ASSUMED_SURE_SHARE = 0.25
+COUNTS_AT_ONCE = 64
 
 
 def least_counts(precision: float, most_mistakes: int) -> np.ndarray:
     """Return how many tags it takes to show the precision if 0, 1, 2 … of them are wrong. (most_mistakes + 1,)."""
-    return np.ceil(bdtrin(np.arange(most_mistakes + 1), RISK, 1 - precision))
+    blocks = [_block_of_counts(precision, start) for start in range(0, most_mistakes + 1, COUNTS_AT_ONCE)]
+    return np.concatenate(blocks)[: most_mistakes + 1]
+
+
+@functools.lru_cache(maxsize=10_000)
+def _block_of_counts(precision: float, start: int) -> np.ndarray:
+    """Return a part of `least_counts`. Each takes a search, and a model's thresholds need the same ones many times."""
+    return np.ceil(bdtrin(np.arange(start, start + COUNTS_AT_ONCE), RISK, 1 - precision))
 
 
 @dataclass(frozen=True)

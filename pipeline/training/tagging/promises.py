@@ -19,7 +19,7 @@ from pipeline.training.tagging.held_out_tags import objects_given_states
 PRECISIONS = np.array([*np.arange(50, 100) / 100, 0.995, 0.999])
 SUMMARY_PRECISIONS = (0.9, 0.95, 0.99)
 # Besides the model's own, a precision can be promised at these shares of unseen pairs. Each costs a pass.
-UNSEEN_SHARES = np.array([0.0, 0.05, 0.2, 0.5])
+UNSEEN_SHARES = np.array([0.05, 0.2, 0.5])
 
 # It gives the held-out photos' scores at a share of unseen pairs, or with None at the model's own.
 ScoresAt = Callable[[float | None], Iterable[HeldOutScores]]
@@ -67,6 +67,9 @@ def fit_thresholds(
     thresholds = np.full((1 + len(UNSEEN_SHARES), 2, 2, attributes, len(PRECISIONS)), np.inf)
     usual_tallies = [Tally.of(*[np.zeros(0)] * 3)] * attributes
     for row, share in enumerate([None, *UNSEEN_SHARES.tolist()]):
+        if set(usual) == {share} and row:  # it is the model's own
+            thresholds[row] = thresholds[0]
+            continue
         for case, trials in gather_trials(scores_at(share), table).items():
             tally = trials.tally(products, usual[case.place] if share is None else share)
             thresholds[row][case] = [tally.threshold(precision) for precision in PRECISIONS]

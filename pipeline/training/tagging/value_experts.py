@@ -1,5 +1,6 @@
 """Linear experts on the values of an attribute that may have several: ridge regressions, the text, and frequencies."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -41,9 +42,7 @@ class ValueData:
 
     def embeddings(self, rows: np.ndarray) -> np.ndarray:
         """Return the unit embeddings of these rows, which are in order. (rows, width)."""
-        blocks = enumerate(open_cache(self.data.features).blocks([LAST_STAGE]))
-        parts = [block[rows[rows // BLOCK_ROWS == number] % BLOCK_ROWS] for number, block in blocks]
-        return unit_rows(np.concatenate(parts))
+        return unit_rows(features_of(self.data, rows, [LAST_STAGE]))
 
     def experts(self, is_used: np.ndarray) -> ValueExperts:
         """Fit the experts to those of the used rows whose cell is not blank."""
@@ -62,6 +61,12 @@ class ValueData:
     def _text(self) -> np.ndarray | None:
         has_text = self.entry.reads_text(self.data.spec.backbone)
         return self.data.labels(self.entry).states.numpy() if has_text else None
+
+
+def features_of(data: Dataset, rows: np.ndarray, arrays: Sequence[str]) -> np.ndarray:
+    """Return the named arrays of these rows, which are in order, without holding all rows. (rows, their widths)."""
+    blocks = enumerate(open_cache(data.features).blocks(arrays))
+    return np.concatenate([block[rows[rows // BLOCK_ROWS == number] % BLOCK_ROWS] for number, block in blocks])
 
 
 def fit_experts(embeddings: np.ndarray, truth: np.ndarray, text: np.ndarray | None) -> ValueExperts:
