@@ -46,7 +46,8 @@ def train(
     one is given, so that the next call encodes only new photos. `states` and `objects` name further labels, which have
     no photo yet. The backbone is SigLIP; `extract={"backbone": "timm/resnet18.a1_in1k"}` is much faster.
     `images` is the folder in which to look for a table's photos, and `encoding` that of a table which is not Unicode.
-    `attributes` names the columns to learn, of which none need be an object.
+    `attributes` names the columns to learn, of which none need be an object. `mode="adapters"` first tunes a few
+    weights of the backbone, as docs/adapters.md explains.
     """
     from pipeline.training.tagging.from_photos import Request, train_on_photos
 

@@ -1,15 +1,13 @@
 """What is known before the first label: a backbone's features, its reading of names, and a saved model's opinion."""
 
-import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pipeline.core.errors import CzslError
 from pipeline.core.schema import BLANK, Attribute, Schema
 from pipeline.core.settings.base import parse
 from pipeline.core.settings.data import ExtractSettings, with_photo_defaults
@@ -20,9 +18,11 @@ from pipeline.encoders.features.extraction import spec_extractor
 from pipeline.encoders.features.kept import cached_spec
 from pipeline.encoders.features.store import FeatureStore
 from pipeline.encoders.features.versions import store_folder
+from pipeline.encoders.labels.prompts import missing_prompts, prompt_store
 from pipeline.encoders.labels.vectors import embed_labels, with_own_tower
 from pipeline.encoders.loading import has_text_tower, pretrained_encoder
 from pipeline.encoders.registry import family_of
+from pipeline.encoders.weights import is_downloaded
 from pipeline.models.probe.prior import Prior
 from pipeline.runtime.extractor import Extractor
 from pipeline.runtime.model_files import read_model
@@ -33,6 +33,8 @@ from pipeline.training.tagging.opening import open_tagger
 
 # For each attribute, what the saved model's labels are now called, by their case-folded names.
 Renamed = Mapping[str, Mapping[str, str]]
+# A prompt takes about a tenth of a second on one core.
+PROMPTS_IN_A_HURRY = 64
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Backbone:
     cache: Path
     device: str
     tagger: Tagger | None = None
+    _read: dict[tuple[tuple[str, ...], ...], list[np.ndarray]] = field(default_factory=dict)
 
     @classmethod
     def pretrained(cls, sections: dict[str, Any], cache: Path, device: str = "auto") -> "Backbone":
@@ -64,7 +67,8 @@ class Backbone:
         """Open the backbone of a saved model, whose tags are then what the first labels correct."""
         model = replace(read_model(folder), familiarity=None)  # what it finds unfamiliar is about to be labelled
         tagger, params = open_tagger(model, device, cache, adds=True, origin=folder), None
-        if family_of(model.spec.backbone).text and not model.is_fine_tuned:
+        # A saved model does not hold its text tower. Without one, new labels are learnt from their photos alone.
+        if family_of(model.spec.backbone).text and is_downloaded(model.spec.weights, Path.cwd()):
             params = NameParams(extract=ExtractSettings(backbone=model.spec.weights))
         return cls(model.spec, tagger.extractor, params, cache, device, tagger)
 
@@ -101,30 +105,49 @@ class Backbone:
         keys = [column_key(state.name) for state in schema.states]
         return [*(states.index(key) if key in states else None for key in keys), len(states)]
 
-    def priors(self, schema: Schema, renamed: Renamed) -> list[Prior]:
-        """Return each attribute's prior. Every attribute must have a label, if only `BLANK`."""
-        earlier = self.tagger.model.schema.attributes if self.tagger else []
+    def priors(self, schema: Schema, renamed: Renamed, hurry: bool = False) -> list[Prior]:
+        """Return each attribute's prior. In a `hurry`, many new names are read in only a few of their prompts."""
+        schema, earlier = with_some_label(schema), self.tagger.model.schema.attributes if self.tagger else []
         inherited = [
             None if origin is None else _inherited(earlier[origin], attribute, renamed.get(attribute.name, {}))
             for attribute, origin in zip(schema.attributes, self.origins(schema), strict=True)
         ]
-        names = [np.zeros((len(self.embedding), len(own.labels)), np.float32) for own in schema.attributes]
         is_known = [
             own.labels == [BLANK] or (marks is not None and marks.any(axis=0).all())
             for own, marks in zip(schema.attributes, inherited, strict=True)
         ]
-        if self.reads_names and not all(is_known):
-            # A saved model does not hold its text tower. Without one, new labels are learnt from their photos alone.
-            with contextlib.suppress(*[CzslError] if self.tagger else []):
-                names = self._name_vectors(schema)
-        return list(map(Prior, names, inherited))
+        names = None if all(is_known) else self._name_vectors(schema, hurry)
+        no_names = [np.zeros((len(self.embedding), len(own.labels)), np.float32) for own in schema.attributes]
+        return list(map(Prior, names or no_names, inherited))
 
-    def _name_vectors(self, schema: Schema) -> list[np.ndarray]:
-        """Return the text tower's unit vectors, (width, labels), for each attribute."""
-        assert self.params is not None
-        settings = with_own_tower(self.params.embed), Path.cwd(), self.params.extract, self.cache / "prompts"
-        vectors = [embed_labels(own.labels, schema.object.labels, *settings, self.device) for own in schema.states]
-        return [*(own.state_vectors.T for own in vectors), vectors[0].object_vectors.T]
+    def read_names(self, schema: Schema, renamed: Renamed | None = None) -> bool:
+        """Read the names in all their prompts, and return whether that was still to do."""
+        read = len(self._read)
+        self.priors(schema, renamed or {})
+        return len(self._read) > read
+
+    def _name_vectors(self, schema: Schema, hurry: bool) -> list[np.ndarray] | None:
+        """Return the text tower's unit vectors, (width, labels), for each attribute, or None if there is no tower."""
+        key = tuple(tuple(attribute.labels) for attribute in schema.attributes)
+        if self.params is None or key in self._read:
+            return self._read.get(key)
+        settings, tower, cache = with_own_tower(self.params.embed), self.params.extract, self.cache / "prompts"
+        pairs = [(state.labels, schema.object.labels) for state in schema.states]
+        store = prompt_store(tower, Path.cwd(), cache)
+        is_quick = hurry and sum(len(missing_prompts(*own, settings, store)) for own in pairs) > PROMPTS_IN_A_HURRY
+        if is_quick:
+            settings = settings.model_copy(update={"partners": 1})
+        vectors = [embed_labels(*own, settings, Path.cwd(), tower, cache, self.device) for own in pairs]
+        names = [*(own.state_vectors.T for own in vectors), vectors[0].object_vectors.T]
+        if not is_quick:
+            self._read[key] = names
+        return names
+
+
+def with_some_label(schema: Schema) -> Schema:
+    """Return the schema as it is learnt: with real labels only, and with `BLANK` for an attribute that has none."""
+    attributes = [Attribute(own.name, own.real_labels or [BLANK], own.several) for own in schema.attributes]
+    return replace(schema, attributes=attributes)
 
 
 def _inherited(earlier: Attribute, attribute: Attribute, renamed: Mapping[str, str]) -> np.ndarray | None:

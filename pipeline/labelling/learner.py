@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.core.schema import BLANK, Attribute, Schema
-from pipeline.labelling.backbone import Backbone, Renamed
+from pipeline.core.schema import Attribute, Schema
+from pipeline.labelling.answers import fit_sets
+from pipeline.labelling.backbone import Backbone, Renamed, with_some_label
 from pipeline.labelling.pool import Pool
 from pipeline.labelling.tagging import Fitted, Tagging
 from pipeline.models.probe.experts import Examples
@@ -66,14 +66,16 @@ class Learner:
         features = features.reshape(len(owners), self.backbone.spec.total_width)
         self._pool.add(owners, features, self.backbone.opinions(features), is_last)
 
-    def fit(self, schema: Schema, labels: Labels, renamed: Renamed | None = None) -> Tagging:
-        """Return every encoded product's tags, learnt from these labels. Labels that the schema lacks are ignored."""
+    def fit(self, schema: Schema, labels: Labels, renamed: Renamed | None = None, hurry: bool = False) -> Tagging:
+        """Return every encoded product's tags, learnt from these labels. Labels that the schema lacks are ignored.
+
+        In a `hurry`, many new names are read only roughly, until `Backbone.read_names` has read them in full.
+        """
         is_encoded, (axes, coordinates) = self._pool.is_encoded.copy(), self._pool.reduced
-        attributes = [Attribute(own.name, own.real_labels or [BLANK], own.several) for own in schema.attributes]
-        learnt = replace(schema, attributes=attributes)
-        priors, origins = self.backbone.priors(learnt, renamed or {}), self.backbone.origins(learnt)
+        learnt = with_some_label(schema)
+        priors, origins = self.backbone.priors(schema, renamed or {}, hurry), self.backbone.origins(learnt)
         opinions = [None if origin is None else self._pool.opinions[origin] for origin in origins]
-        given = [self._given(attribute, labels) for attribute in attributes]
+        given = [self._given(attribute, labels) for attribute in learnt.attributes]
         everything = Examples(
             coordinates,
             [prior.logits(self._pool.embeddings, own) for prior, own in zip(priors, opinions, strict=True)],
@@ -88,7 +90,9 @@ class Learner:
         shares = probe.probabilities(everything, known=everything.targets)
         for column, (own, held) in enumerate(zip(shares, held_out, strict=True)):
             own[labelled] = np.where(is_given[labelled, column, None], held[: len(labelled)], own[labelled])
-        return Tagging.of_shares(schema, is_encoded, shares, given, Fitted(learnt, axes, priors, probe))
+        several = [column for column, attribute in enumerate(schema.attributes) if attribute.several]
+        sets = {column: fit_sets(shares[column][labelled], given[column][labelled]) for column in several}
+        return Tagging.of_shares(schema, is_encoded, shares, given, Fitted(learnt, axes, priors, probe, sets))
 
     def queue(self, tagging: Tagging, count: int, skip: Collection[int] = ()) -> list[Card]:
         """Return the next cards: encoded products that lack a label and are not in `skip`, the most useful first.

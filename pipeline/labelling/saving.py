@@ -8,11 +8,11 @@ import numpy as np
 
 from pipeline.core.errors import CzslError, counted
 from pipeline.labelling.learner import Learner
-from pipeline.labelling.tagging import Tagging, size_logits
+from pipeline.labelling.tagging import Tagging
 from pipeline.runtime.graph import Graph
 from pipeline.runtime.model_files import write_model
 from pipeline.runtime.saved_model import SavedModel
-from pipeline.runtime.value_sets import ValueScorer
+from pipeline.runtime.value_sets import ValueEvidence, ValueScorer
 from pipeline.training.tagging.answer_graph import trace_answer
 from pipeline.training.tagging.from_names import with_backbone
 from pipeline.training.tagging.probe_head import Side, probe_head
@@ -36,11 +36,7 @@ def save_model(learner: Learner, tagging: Tagging, folder: Path) -> None:
         probe_head([side, objects], pairs, _seen_pairs(tagging, place, side, objects, earlier), backbone.spec, earlier)
         for place, (side, pairs) in enumerate(zip(states, fitted.probe.pairs, strict=True))
     ]
-    scorers = {
-        place: _value_scorer(tagging.given[place], len(backbone.embedding))
-        for place, attribute in enumerate(fitted.schema.attributes)
-        if attribute.several
-    }
+    scorers = {place: _value_scorer(own, len(backbone.embedding)) for place, own in fitted.sets.items()}
     summary = f"The labelling app learnt this model from {counted(labelled, 'labelled product')}. It is not measured."
     model = SavedModel(fitted.schema, backbone.spec, heads, summary=summary, value_scorers=scorers)
     if earlier:
@@ -53,7 +49,7 @@ def save_model(learner: Learner, tagging: Tagging, folder: Path) -> None:
 
 def _sides(tagging: Tagging, origins: list[int | None]) -> Iterator[Side]:
     """Yield each attribute's logits as a function of the features themselves, and not of their coordinates."""
-    _, axes, priors, probe = tagging.model
+    _, axes, priors, probe, _ = tagging.model
     for prior, weights, linear, origin in zip(priors, probe.weights, probe.linear, origins, strict=True):
         slopes = axes.directions @ linear.slopes
         yield Side(prior, weights.prior, slopes, linear.offsets - axes.centre @ slopes, origin)
@@ -73,10 +69,10 @@ def _seen_pairs(tagging: Tagging, place: int, states: Side, objects: Side, earli
     return np.flatnonzero(counts)
 
 
-def _value_scorer(given: np.ndarray, width: int) -> ValueScorer:
-    """Return the scorer that leaves the values to the attribute's head, and adds only the sizes of sets."""
-    values = given.shape[1]
-    return ValueScorer(np.zeros((width, values), np.float32), np.zeros(values), np.ones(1), size_logits(given))
+def _value_scorer(sets: ValueEvidence, width: int) -> ValueScorer:
+    """Return the scorer that reads nothing from the embedding, and leaves the values to the attribute's head."""
+    weights = np.zeros((width, len(sets.logits)), np.float32)
+    return ValueScorer(weights, sets.logits, np.array([sets.head_weight]), sets.sizes)
 
 
 def _without_answer(graph: Graph) -> Graph:

@@ -6,15 +6,15 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
 
 from pipeline.core.schema import Attribute, Schema, join_values
 from pipeline.evaluation.review.mistakes import SUSPECT_PROBABILITY
+from pipeline.labelling.answers import set_answer, single_answer
 from pipeline.models.probe.axes import Axes
 from pipeline.models.probe.experts import Tables
 from pipeline.models.probe.prior import Prior
 from pipeline.models.probe.stacking import Probe
-from pipeline.runtime.value_sets import LARGEST_SET, ValueEvidence
+from pipeline.runtime.value_sets import ValueEvidence
 
 
 class Suspect(NamedTuple):
@@ -37,12 +37,16 @@ class Confusion(NamedTuple):
 
 
 class Fitted(NamedTuple):
-    """The model that gave a tagging. In its `schema`, an attribute without labels has `BLANK` alone."""
+    """The model that gave a tagging. In its `schema`, an attribute without labels has `BLANK` alone.
+
+    `sets` turn the probe's probabilities into sets of values, by the place of each attribute that may have several.
+    """
 
     schema: Schema
     axes: Axes
     priors: list[Prior]
     probe: Probe
+    sets: dict[int, ValueEvidence]
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,8 @@ class Tagging:
     ) -> "Tagging":
         """Make tags of the probe's probabilities, (products, labels) for each attribute of the `model`."""
         answers = [
-            (_set_answer if attribute.several else _single_answer)(own, marks)
-            for attribute, own, marks in zip(schema.attributes, shares, given, strict=True)
+            set_answer(*own, model.sets[column]) if column in model.sets else single_answer(*own)
+            for column, own in enumerate(zip(shares, given, strict=True))
         ]
         probabilities, chosen, scores, of_labels = zip(*answers, strict=True)
 
@@ -130,38 +134,6 @@ class Tagging:
         attribute = self.schema.attributes[column]
         given, chosen = self.given[column][product], self.chosen[column][product]
         return attribute.name, _cell(attribute, given), _cell(attribute, chosen)
-
-
-class _Answer(NamedTuple):
-    """One attribute's part of a `Tagging`."""
-
-    probabilities: np.ndarray
-    chosen: np.ndarray
-    scores: np.ndarray
-    label_probabilities: np.ndarray
-
-
-def _single_answer(shares: np.ndarray, given: np.ndarray) -> _Answer:
-    chosen = np.arange(shares.shape[1]) == shares.argmax(axis=1, keepdims=True)
-    return _Answer(shares, chosen, shares.max(axis=1), (shares * given).sum(axis=1))
-
-
-def _set_answer(shares: np.ndarray, given: np.ndarray) -> _Answer:
-    """Read `shares` as the chance of drawing each value from a product's set, as a saved model does."""
-    sizes = size_logits(given)
-    sets = ValueEvidence(np.zeros(1), 1.0, sizes).sets(shares.astype(np.float64), np.ones(1, bool))
-    chosen, scores = sets.best()
-    # With no label and no text all values tie, and the likeliest set would hold them all.
-    chosen &= chosen.cumsum(axis=1) <= np.where(np.ptp(shares, axis=1, keepdims=True) > 0, len(sizes), 1)
-    of_labels = np.exp((sets.logits * given).sum(axis=1) + sizes[given.sum(axis=1).clip(1, len(sizes)) - 1])
-    return _Answer(sets.value_probabilities().astype(np.float32), chosen, scores, of_labels / sets.total)
-
-
-def size_logits(given: np.ndarray) -> np.ndarray:
-    """Return the logits of a set's sizes, from 1 on, at which sets are about as large as those `given`."""
-    counts = np.bincount(given.sum(axis=1).clip(max=LARGEST_SET), minlength=3)[1 : 1 + given.shape[1]] + 0.1
-    counts[0] += 1
-    return np.log(counts / counts.sum()) + gammaln(np.arange(len(counts)) + 2)
 
 
 def _cell(attribute: Attribute, marked: np.ndarray) -> str:

@@ -40,6 +40,7 @@ def test_the_axes_keep_the_distances_of_features_that_they_can_span():
     assert np.corrcoef((coordinates @ coordinates.T).ravel(), (scaled @ scaled.T).ravel())[0, 1] > 0.995
 
 
+@pytest.mark.slow
 def test_the_correction_is_the_regularised_logistic_regression(monkeypatch):
     monkeypatch.setattr(experts, "STEPS", 300)
     examples, variances, _ = blobs(60, 30)

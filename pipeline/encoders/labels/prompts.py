@@ -58,6 +58,26 @@ def count_prompts(states: Sequence[str], objects: Sequence[str], settings: Embed
     return len({prompt for group in label_prompts(states, objects, settings) for prompt in group})
 
 
+def prompt_store(tower: ExtractSettings, base: Path, cache: Path) -> FeatureStore:
+    """Return the store in which that text tower's embeddings of prompts are kept."""
+    _, config = find_architecture(tower.backbone, base)
+    return FeatureStore(prompts_folder(cache, find_weights(tower.weights_name, base).sha256, config))
+
+
+def missing_prompts(
+    states: Sequence[str], objects: Sequence[str], settings: EmbedSettings, store: FeatureStore
+) -> list[str]:
+    """Return the prompts of these labels that the store lacks, once each."""
+    prompts = dict.fromkeys(prompt for group in _lowered_prompts(states, objects, settings) for prompt in group)
+    return [prompt for prompt in prompts if value_digest(prompt) not in store]
+
+
+def _lowered_prompts(states: Sequence[str], objects: Sequence[str], settings: EmbedSettings) -> list[list[str]]:
+    """A prompt is cached as the tower reads it. So what 0.2 made of one with capitals is never found again."""
+    groups = label_prompts(labels_in_words(states, settings), labels_in_words(objects, settings), settings)
+    return [[prompt.lower() for prompt in group] for group in groups]
+
+
 def embed_in_prompts(
     states: Sequence[str],
     objects: Sequence[str],
@@ -68,18 +88,14 @@ def embed_in_prompts(
     device: str,
 ) -> tuple[np.ndarray, str]:
     """Return (states + objects, width), and the weights' revision. Only the prompts that `cache` lacks are encoded."""
-    states, objects = labels_in_words(states, settings), labels_in_words(objects, settings)
-    # A prompt is cached as the tower reads it. So what 0.2 made of one with capitals is never found again.
-    groups = [[prompt.lower() for prompt in group] for group in label_prompts(states, objects, settings)]
-    weights = find_weights(tower.weights_name, base)
-    _, config = find_architecture(tower.backbone, base)
-    store = FeatureStore(prompts_folder(cache, weights.sha256, config))
-    missing = list(dict.fromkeys(prompt for group in groups for prompt in group if value_digest(prompt) not in store))
+    weights, store = find_weights(tower.weights_name, base), prompt_store(tower, base, cache)
+    groups, missing = _lowered_prompts(states, objects, settings), missing_prompts(states, objects, settings, store)
     if missing:
         from pipeline.core.devices import choose_device
 
         network = pretrained_text_tower(tower.backbone, weights, base).to(choose_device(device))
-        if unread := [words for words in (*states, *objects) if words and not network.can_read(words)]:
+        spelt = labels_in_words([*states, *objects], settings)
+        if unread := [words for words in spelt if words and not network.can_read(words)]:
             remedy = f"Spell each in English under embed.spellings, or use the multilingual {MULTILINGUAL_TOWER}."
             log.warning("%s cannot read these labels: %s. %s", tower.backbone, some_of(unread), remedy)
         with progress_bar("embed", len(missing), "prompt") as bar:

@@ -65,15 +65,14 @@ def fit_probe(examples: Examples, variances: np.ndarray, start: list[Weights]) -
         weights[attribute] = _likeliest(terms, np.concatenate([x.targets[attribute] for x in some]), start[attribute])
     held_out = [np.zeros_like(prior) for prior in examples.priors]
     for own, rows in zip(experts, folds, strict=True):
-        for table, probabilities in zip(
-            held_out, Probe.of(own, weights).probabilities(examples.only(rows)), strict=True
-        ):
-            table[rows] = probabilities
+        probabilities = Probe.of(own, weights).probabilities(examples.only(rows))
+        for table, part in zip(held_out, probabilities, strict=True):
+            table[rows] = part
     return Probe.of(Experts.fit(examples, variances), weights), held_out
 
 
 def _terms(experts: Experts, examples: Examples, attribute: int) -> np.ndarray:
-    """Return what each weight multiplies, (products, labels, weights). The pairs' term takes the other labels as given."""
+    """Return what each weight multiplies, (products, labels, weights). Pairs count given the other labels."""
     *states, objects = examples.targets
     if attribute < len(states):
         pairs = objects @ experts.pairs[attribute].T

@@ -26,19 +26,21 @@ from pipeline.data.splits.copies import group_names
 from pipeline.encoders.cost import announce
 from pipeline.encoders.labels.prompts import count_prompts
 from pipeline.encoders.loading import find_architecture, framing_of
+from pipeline.encoders.tokens import require_tower
 from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.review.accuracy import Review
 from pipeline.models.registry import model_entry
 from pipeline.runtime.saved_model import SavedModel
 from pipeline.training import open_world
 from pipeline.training.dataset import Dataset
-from pipeline.training.params import CACHED, DatasetParams, Params
+from pipeline.training.params import ADAPTERS, CACHED, END_TO_END, DatasetParams, Params
 from pipeline.training.search import SEARCH_SEED, search, train_chosen
 from pipeline.training.tagging.cross_validated import fit_facet
 from pipeline.training.tagging.cross_validation import MODEL
 from pipeline.training.tagging.exporting import MeasuredModel, finished_model
 from pipeline.training.tagging.familiarity import familiarity_of
 from pipeline.training.tagging.photos import extracted_datasets, read_photos
+from pipeline.training.tagging.with_adapters import cache_tokens
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,18 @@ def train_on_photos(request: Request) -> tuple[SavedModel, Review | None]:
         listing = read_photos(request.tables, columns, request.skip_bad_images, names, folder, cache, options)
         note_framing(listing, lambda: framing_of(params.extract, base))
         refit = "test" not in {photo.split for photo in listing.photos} if request.refit is None else request.refit
-        cross_validates = refit and (request.model, request.mode) == (MODEL, CACHED)
+        cross_validates = refit and request.model == MODEL and request.mode != END_TO_END
+        if request.mode == ADAPTERS and len(listing.attributes) > 2 and not cross_validates:
+            raise CzslError("Several state columns can share adapters only as Facet with `refit=True`. Use those.")
         table = listing.table(folder, as_sets=cross_validates).all_in_train()
         views = _unsplit_views(listing, table) if cross_validates else _split_views(listing, params, folder)
         prompts = sum(count_prompts(view.states, view.objects, params.embed) for view in views)
         announce(params.extract, base, len(table.photos), prompts)
+        if request.mode == ADAPTERS:
+            cache_tokens(views[0], params, base, cache, request.device)
         datasets = extracted_datasets(views, params, base, folder, cache, request.device)
         if cross_validates:
-            return fit_facet(listing, table, datasets, request.seed)
+            return fit_facet(listing, table, datasets, request.seed, request.mode == ADAPTERS)
         models = [_measured_on_splits(data, request, refit) for data in datasets]
         familiarity = familiarity_of(datasets[0], group_names(views[0].rows, listing.copies), models[0].trained, refit)
         return finished_model(table.schema, models, datasets[0], familiarity), None
@@ -96,8 +102,11 @@ def _checked_settings(request: Request) -> tuple[Columns, TableOptions, DatasetP
     parse(Params, {"modes": [request.mode], "seeds": [request.seed], "device": request.device}, origin)
     for name in (request.model, *params.train.models):
         params.open_world(name, model_entry(name))
-    model_entry(request.model).reads_text(find_architecture(params.extract.backbone, Path.cwd())[0])
-    if len(columns.states) > 1 and request.mode != CACHED:
+    architecture = find_architecture(params.extract.backbone, Path.cwd())[0]
+    model_entry(request.model).reads_text(architecture)
+    if request.mode == ADAPTERS:
+        require_tower(architecture, "Tuning adapters")
+    if len(columns.states) > 1 and request.mode == END_TO_END:
         raise CzslError("Several state columns share one frozen backbone. Leave `mode` out, or name one column.")
     return columns, parse(TableOptions, {key: os.fspath(x) for key, x in options.items() if x}, origin), params
 
@@ -131,5 +140,6 @@ def _measured_on_splits(data: Dataset, request: Request, refit: bool) -> Measure
     trained, start = train_chosen(train, trials, request.mode, request.seed, params.end_to_end.warm_start)
     evaluator = Evaluator(data.manifest, trained.score(data))
     if refit:
-        trained = open_world.refit(data, trained.metadata, open_world.refit(data, start.metadata) if start else None)
+        start = open_world.refit(data, start.metadata) if start and trained.metadata.end_to_end else None
+        trained = open_world.refit(trained.dataset(data), trained.metadata, start)
     return MeasuredModel.on_splits(trained, evaluator, (params.gamma2, params.gamma3))
