@@ -18,18 +18,16 @@ from pipeline.training.tuning import set_choices
 from stages.dvc.inputs import open_dataset
 from stages.workspace.opening import open_workspace
 
-ALL_EXPERTS = {"kernels": True, "networks": True}
-KERNELS = ("early_kernel", "late_kernel")
+ALL_EXPERTS = {"networks": True}
 NETWORKS = ("early_state", "early_object", "late_state", "late_object")
 # How the names of the weights that each column leaves out begin.
 LEFT_OUT = {
     "All experts": (),
-    "No kernels": KERNELS,
     "No networks": NETWORKS,
-    "Neither": (*KERNELS, *NETWORKS),
+    "No regression": ("regression",),
+    "No own effects": ("own_effect",),
     "No discriminants": ("discriminant", "wary"),
-    "No wary discriminants": ("wary",),
-    "No priors over pairs": ("feasibility", "text_feasibility", "state_prior", "object_prior"),
+    "No priors over pairs": ("feasibility", "text_feasibility", "state_prior", "object_prior", "pair_prior"),
     "No text": ("text",),
 }
 
