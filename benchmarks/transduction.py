@@ -71,7 +71,7 @@ def validation_areas(logits: np.ndarray, features: np.ndarray, truth: np.ndarray
     def both(strength: float) -> np.ndarray:
         return next(unlabelled.adapted(scale, strength))
 
-    ways = {
+    ways: dict[str, Callable[[float], np.ndarray]] = {
         "Prior": partial(rounds, own, [prior]),
         "Votes": partial(rounds, own, [by_logits]),
         "Entropy": partial(with_moved_prototypes, own, features, space),

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pipeline.reports import episodic_tables, open_world_tables
 from pipeline.reports.analysis_tables import analysis_tables, claim_tables
-from pipeline.reports.choice_tables import chosen_table, overrides_table, search_table
+from pipeline.reports.choice_tables import adapters_table, chosen_table, overrides_table, search_table
 from pipeline.reports.confidence_views import threshold_table
 from pipeline.reports.data_views import splits_table
 from pipeline.reports.dataset_report import DatasetReport
@@ -36,6 +36,7 @@ def all_tables(frame: pd.DataFrame, reports: Sequence[DatasetReport]) -> Tables:
         "thresholds": threshold_table(frame),
         "search": search_table(open_world, "validation AUC"),
         "chosen": chosen_table(open_world),
+        "adapters": adapters_table(open_world),
         "sad-sp-gains": open_world_tables.sad_sp_gains_table(frame),
         "gamma": open_world_tables.grid_table(frame),
         "attention": attention,

@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeline.evaluation.results import RunResults
 from pipeline.reports.episodic_tables import variant_title
-from pipeline.reports.table import Table
+from pipeline.reports.table import Mean, Table
 from pipeline.training.params import flattened
 from pipeline.training.search import best_settings
 
@@ -50,6 +50,22 @@ def chosen_table(runs: Sequence[RunResults]) -> Table:
     ]
     caption = "These values are set after training. `dropped_share` is the share of pairs ruled out as not feasible."
     return Table("Chosen on validation", caption, ("dataset", "model", "mode", "seed", "chosen"), (), rows)
+
+
+def adapters_table(runs: Sequence[RunResults]) -> Table:
+    """Return a row for each run with adapters, which says whether validation kept them."""
+    rows = []
+    for run in runs:
+        if trial := run.curves.get("adapters"):
+            kept = "the adapters" if trial["kept"][0] else "the frozen backbone"
+            scores = {name: Mean(trial[name][0]) for name in ("frozen", "tuned")}
+            rows.append({"dataset": run.dataset, "model": run.title, "seed": run.seed, "kept": kept} | scores)
+    caption = (
+        "The validation AUC on the frozen backbone, and with adapters. Where they gain nothing, the rows of the mode "
+        "`adapters` are those of the frozen backbone."
+    )
+    labels = ("dataset", "model", "seed", "kept")
+    return Table("Adapters on validation", caption, labels, ("frozen", "tuned"), rows, spreads=())
 
 
 def _text(settings: dict[str, Any]) -> str:

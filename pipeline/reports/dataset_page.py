@@ -95,7 +95,7 @@ def _open_world(folder: Path, report: DatasetReport, tables: Tables) -> Iterator
     if runs := report.curves("coverage"):
         plot_confidence(folder / "confidence.png", name, runs)
         yield _picture("confidence.png", "How far the score of each model's first seed can be trusted.")
-    yield from _sections(name, others["closed-world"], others["search"], others["chosen"])
+    yield from _sections(name, others["closed-world"], others["search"], others["chosen"], others["adapters"])
     if runs := report.curves("training"):
         open_world_plots.plot_training(folder / "training.png", name, runs)
         yield "### Training"

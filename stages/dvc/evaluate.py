@@ -74,6 +74,8 @@ def _measure(workspace: Workspace, stage: str, run: Run, metrics: Callable[[Eval
             confidence, shares = evaluator.confidence(gamma)
             results.figures.extend(confidence)
             curves = {"training": as_columns(metadata.history)} | _test_curves(evaluator, gamma)
+            if metadata.adapters:
+                curves["adapters"] = as_columns([metadata.adapters])
             curves |= {name: _in_percent(columns) for name, columns in shares.items()}
             results = replace(results, curves=curves, searches={"full": metadata.search}, chosen=metadata.chosen)
             if workspace.settings(run.dataset).transductive:

@@ -25,7 +25,7 @@ def infer(workspace: Workspace, run: Run) -> None:
 
         trained = TrainedOpenWorld.load(workspace.weights_file(run))
         about = {"card": trained.metadata.as_plain(), "checkpoint": file_digest(workspace.weights_file(run))}
-        data = open_dataset(workspace, run.dataset)
+        data = trained.dataset(open_dataset(workspace, run.dataset))
         scores = trained.score(data)
         if data.params.transductive:
             source, blend = data.source(run.entry, trained.metadata), Blend.of(data.params.gamma2, data.params.gamma3)

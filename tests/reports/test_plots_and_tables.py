@@ -10,7 +10,7 @@ from toys import grid_manifest
 
 from pipeline.evaluation.results import RunResults
 from pipeline.reports.analysis_plots import plot_attention, plot_gallery
-from pipeline.reports.choice_tables import chosen_table, overrides_table, search_table
+from pipeline.reports.choice_tables import adapters_table, chosen_table, overrides_table, search_table
 from pipeline.reports.open_world_plots import plot_training
 from pipeline.reports.table import Mean, Table
 
@@ -82,6 +82,11 @@ def test_the_weights_of_facets_experts_are_not_listed():
     facet = replace(RUN, model="facet", chosen={"discriminant_0_004": 0.007})
     kg_sp = replace(RUN, model="kg-sp", chosen={"dropped_share": 0.25})
     assert [row["chosen"] for row in chosen_table([facet, kg_sp]).rows] == ["dropped_share = 0.25"]
+
+
+def test_a_run_whose_adapters_lost_on_validation_says_that_it_is_frozen():
+    lost = replace(RUN, curves={"adapters": {"level": [9], "frozen": [30.0], "tuned": [29.5], "kept": [False]}})
+    assert adapters_table([RUN, lost]).csv().splitlines()[1:] == ["shop,SAD-SP,0,the frozen backbone,30.0,29.5"]
 
 
 def test_a_plainer_heading_shows_in_markdown_and_leaves_the_csv_as_it_is():
