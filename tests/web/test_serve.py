@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,14 +32,17 @@ BODY, CONTENT_TYPE = encode_multipart_formdata({"image": ("a.png", PHOTO)})
 PATIENCE = 30  # for what should happen at once
 
 
+def trained(table, backbone, **columns):
+    small = {"models": {"facet": FEW_STAGES | {"poolings": ["mean"], "epochs": 2, "folds": 2}}}
+    return api.train(table, extract={"backbone": str(backbone), "resize": 24, "crop": 24}, train=small, **columns)
+
+
 @pytest.fixture(scope="module")
 def model(shared, photos, backbone):
     def make(folder):
         rows = [(photos.parent / image, *labels) for image, *labels in read_table(photos).to_numpy()]
         table = write_table(folder / "labels.csv", [("image", "Colour", "Category"), *rows])
-        small = {"models": {"facet": FEW_STAGES | {"poolings": ["mean"], "epochs": 2, "folds": 2}}}
-        extract = {"backbone": str(backbone), "resize": 24, "crop": 24}
-        api.train(table, extract=extract, train=small).save(folder / "model")
+        trained(table, backbone).save(folder / "model")
 
     return shared("served", make) / "model"
 
@@ -58,7 +62,7 @@ def serve(tagger):
     """Gives a function that starts a server with some limits, and returns its address."""
     with contextlib.ExitStack() as stack:
 
-        def start(other_hosts=(), **limits):
+        def start(tagger=tagger, other_hosts=(), **limits):
             listener = listen()
             app = tagging_app(tagger, allowed_spaces(tagger.model, None), Limits(**limits))
             server, address = make_server(app, listener, other_hosts), address_of(listener)
@@ -134,6 +138,31 @@ def test_a_product_is_the_mean_of_its_familiar_photos(serve):
         assert probability == pytest.approx(np.mean([x["probabilities"]["Colour"][label] for x in familiar]), abs=1e-5)
 
 
+def test_a_precision_leaves_out_the_tags_under_their_threshold(serve, tagger):
+    plain, thresholds = post(serve()).json()["results"], tagger.model.thresholds
+    table = np.zeros_like(thresholds.table)
+    table[:, 0, :, 0] = table[:, 1, :, 1] = np.inf  # one photo's colour, and the category of several
+    tagger.model = replace(tagger.model, thresholds=replace(thresholds, table=table))
+    address = serve()
+    sure = post(address, precision=0.9).json()["results"]
+    assert [result["tags"] for result in sure] == [result["tags"] | {"Colour": None} for result in plain]
+    (product,) = post(address, {"a.png": PHOTO, "b.png": PHOTO}, precision=0.9, product=True).json()["results"]
+    assert product["tags"] == plain[0]["tags"] | {"Category": None}
+    tagger.model = replace(tagger.model, thresholds=None)
+    refusal = post(serve(), precision=0.9)
+    assert (refusal.status_code, "cannot promise a precision" in refusal.text) == (422, True)
+
+
+def test_a_column_of_free_tags_gives_lists_and_no_object(serve, photos, backbone, tmp_path):
+    rows = [(photos.parent / image, "; ".join(labels)) for image, *labels in read_table(photos).to_numpy()[::3]]
+    tagger = trained(write_table(tmp_path / "tags.csv", [("image", "Tags"), *rows]), backbone, attributes=["Tags"])
+    address = serve(tagger)
+    served = [result["tags"] for result in post(address).json()["results"]]
+    assert served == [{"Tags": tag.state.split("; ")} for tag in tagger.predict(PHOTOS.values())]
+    assert max(len(tags["Tags"]) for tags in served) > 1
+    assert list(requests.get(f"{address}/health").json()["attributes"]) == ["Tags"]
+
+
 def test_requests_that_share_a_batch_keep_their_own_answers_and_failures(serve, tagger):
     address, odd = serve(), encoded(picture("red", "box", 1))
     expected, encode = [result["tags"] for result in post(address).json()["results"]], tagger.features
@@ -167,6 +196,8 @@ def test_bad_input_gets_a_4xx_with_its_cause(serve, photos):
         ({"data": b"no form", "headers": multipart}, 400, "cannot be read"),
         ({"data": BODY, "headers": {"Content-Type": "multipart/form-data"}}, 400, "Missing boundary"),
         (good | {"params": {"top_k": 0}}, 422, "top_k: Input should be greater"),
+        (good | {"params": {"precision": 95}}, 422, "precision: Input should be less than 1"),
+        (good | {"params": {"precision": 0.9, "top_k": 2}}, 422, "Leave out top_k or precision"),
         (good | {"params": {"topk": 2}}, 422, "topk: Extra inputs"),
     ]
     for request, status, cause in cases:

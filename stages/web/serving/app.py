@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Sequence
 from typing import Annotated, Any
 
@@ -15,6 +16,7 @@ from starlette.requests import ClientDisconnect
 from pipeline import __version__
 from pipeline.data.images.decoding import BadImageError
 from pipeline.evaluation.space import PairSpace
+from pipeline.runtime.sure_tags import SureTags
 from pipeline.runtime.tagger import Tagger
 from stages.web.server import error_response, make_app
 from stages.web.serving.answers import Answerer
@@ -29,6 +31,8 @@ def tagging_app(tagger: Tagger, spaces: list[PairSpace], limits: Limits, on_cpu:
     """Return the app that tags uploads with the candidates of `spaces`."""
     queue = FeatureQueue(tagger, on_cpu, limits.megapixels)
     attributes = {x.name: x.real_labels for x in tagger.model.schema.attributes if x.real_labels}
+    # Making one may log a warning, which should not come again with every request.
+    find_sure = functools.lru_cache(16)(functools.partial(SureTags, tagger.model, allowed_spaces=spaces))
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -48,7 +52,7 @@ def tagging_app(tagger: Tagger, spaces: list[PairSpace], limits: Limits, on_cpu:
     )
     async def predict(request: Request, options: Annotated[Options, Query()]) -> Results:
         """Tag the photos, each of which is a file in a multipart field named `image`."""
-        answerer = Answerer(tagger, spaces, options)
+        answerer = Answerer(tagger, spaces, options, find_sure)
         uploads = await read_uploads(request, limits)
         features = await _features(uploads, queue, request)
         return await run_in_threadpool(answerer.results, [upload.name for upload in uploads], features)

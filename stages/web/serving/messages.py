@@ -10,6 +10,9 @@ class Options(BaseModel):
 
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    precision: float | None = Field(
+        None, gt=0, lt=1, description="Leave out each tag that is not sure enough to be right this often, such as 0.95."
+    )
     top_k: int = Field(1, ge=1, le=MAX_TOP_K, description="Answers for each photo. The lesser ones are `alternatives`.")
     product: bool = Field(False, description="Take the photos to show one product, and give one result for them all.")
     unseen_share: float | None = Field(
@@ -22,10 +25,10 @@ class Answer(BaseModel):
     """A label for every attribute."""
 
     tags: dict[str, str | list[str] | None] = Field(
-        description="Each attribute's label, or null for none. An attribute with several values has a list."
+        description="Each attribute's label, or null for none or an unsure one. One with several values has a list."
     )
-    scores: dict[str, float] = Field(description="The probability that each attribute's tag is right.")
-    score: float = Field(description="The probability that all the tags are right.")
+    scores: dict[str, float] = Field(description="The probability of each attribute's best tag, also of an unsure one.")
+    score: float = Field(description="The probability that all the best tags are right.")
     seen: bool = Field(description="Whether training showed these labels together.")
 
 
