@@ -19,6 +19,7 @@ def make_lone_tags_a_state(listing: Listing) -> None:
     if is_lone and (any(len(split_values(cell)) > 1 for cell in objects) or _has_other_separators(objects)):
         listing.photos = [photo._replace(labels=photo.labels[::-1]) for photo in listing.photos]
         listing.attributes = ["state" if listing.attributes[1] == "object" else listing.attributes[1], "object"]
+        listing.layout = listing.layout.replace("object from", "state from")
         listing.state_columns, listing.several = listing.attributes[:1], {0}
 
 

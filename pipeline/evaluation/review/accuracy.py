@@ -137,6 +137,8 @@ class Review:
                 accuracy = Accuracy.of(is_found, self.clusters[tags.rows[own]]) if len(own) else None
                 instead = np.nonzero(tagged[own[~is_found]] & ~labelled[own[~is_found]])[1]
                 taken_for = attribute.text_of(mode(instead.tolist())) if len(instead) else ""
+                if attribute.several and len(instead) > np.count_nonzero(~is_found):
+                    taken_for = ""  # among many wrong values, the commonest need not stand in for this one
                 figures.append(LabelFigures(name, int(products[label]), accuracy, taken_for))
         return sorted(figures, key=lambda figure: figure.accuracy.share if figure.accuracy else np.inf)
 

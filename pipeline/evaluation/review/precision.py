@@ -21,6 +21,8 @@ SLIPS = 0.005
 WANTED_POWER, MOST_MISTAKES = 0.75, 200
 # Where the labels are too few to tell, this share of the tags is taken to be sure.
 ASSUMED_SURE_SHARE = 0.25
+# No estimate goes beyond this many times the labels that there are.
+FARTHEST_GUESS = 30
 COUNTS_AT_ONCE = 64
 
 
@@ -97,7 +99,9 @@ class Tally:
                 needed.append(enough[0] * self.products / self.published[step])
         if not needed and self.products < counts[0] / ASSUMED_SURE_SHARE:
             needed.append(counts[0] / ASSUMED_SURE_SHARE)
-        return math.ceil(max(min(needed) - self.products, self.products / 10)) if needed else None
+        if not needed or min(needed) > FARTHEST_GUESS * max(self.products, counts[0]):
+            return None
+        return math.ceil(max(min(needed) - self.products, self.products / 10))
 
     def _sequence(self, precision: float) -> np.ndarray:
         """Return the places of the thresholds to test, in order. They follow from the scores, and never the mistakes.
