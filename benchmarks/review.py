@@ -1,95 +1,183 @@
-"""How well `fit`'s model knows when it is wrong, as CSV, in percent.
+"""How quick the labelling app is, as rows of docs/figures/review.csv. It runs the real server, and asks over HTTP."""
 
-It is fitted on TABLE's train and val photos and tags its test photos or, with `--split val`, on train and tags val.
-OTHER is a table of photos of something else.
-"""
-
-from collections.abc import Iterator
+import contextlib
+import io
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
-import pandas as pd
+import requests
 from PIL import Image
-from sklearn.metrics import roc_auc_score
 
-from pipeline.core.settings.data import SIGLIP
-from pipeline.evaluation.calibration import calibration_error
-from pipeline.evaluation.review.accuracy import Review
-from pipeline.evaluation.review.mistakes import suspects
-from pipeline.runtime.tagger import Tagger
-from pipeline.training.tagging.from_photos import Request, train_on_photos
-from pipeline.training.tagging.opening import open_tagger
+from pipeline.core.storage.caches import user_cache
+from pipeline.data.images.files import find_images
+from pipeline.data.names import read_names
+from pipeline.labelling.backbone import Backbone
+from pipeline.labelling.learner import Learner
+from pipeline.review.background import BackgroundModel
+from pipeline.review.edits import Decision
+from pipeline.review.opening import Start, open_session
+from pipeline.review.session import Session
+from pipeline.runtime.extractor import Encoded
+from stages.web.review.app import review_app
+from stages.web.review.views import Views
+from stages.web.server import address_of, listen, make_server
 
-FEW_PHOTOS, SEEDS, PLANTED = 300, (0, 1, 2), 0.03
-BLANK_FRAMES = [Image.new("RGB", (256, 384), x) for x in ("white", "black", "grey", "#ebebeb", "#f0eee8", "#c81e1e")]
+PAGE, ROUNDS = 24, 15
+NEW_PHOTOS = 400
+PHOTOS, LABELLED = 50_000, 2_000
+# A browser asks one server for this many pictures at a time.
+CONNECTIONS = 6
 
 
-def read(table: Path) -> pd.DataFrame:
-    frame = pd.read_csv(table, keep_default_na=False)
-    return frame.assign(image=[str(table.absolute().parent / image) for image in frame["image"]])
+@click.group(help=__doc__)
+def main() -> None:
+    pass
 
 
-def figures(
-    known: pd.DataFrame, new: pd.DataFrame, other: list[str], left_out: list[str], backbone: str, cache: Path
-) -> Iterator[tuple[str, float]]:
-    def fitted(frame: pd.DataFrame) -> tuple[Tagger, Review | None]:
-        keywords = {"extract": {"backbone": backbone}}
-        model, review = train_on_photos(Request([frame[["image", "state", "object"]]], cache=cache, keywords=keywords))
-        return open_tagger(model, cache=cache, adds=True), review
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("photos", type=Path)
+@click.argument("flags", nargs=-1)
+def first(photos: Path, flags: list[str]) -> None:
+    """Time the first cards, on copies of PHOTOS that the cache has not seen. FLAGS go to `czsl-stage review`."""
+    with tempfile.TemporaryDirectory() as folder:
+        for photo in list(find_images([photos]))[:NEW_PHOTOS]:
+            Path(folder, photo.name).write_bytes(photo.read_bytes() + folder.encode())
+        command = [sys.executable, "-m", "stages", "review", folder, f"--labels={folder}/labels.csv", "--no-browser"]
+        start = time.perf_counter()
+        with subprocess.Popen([*command, *flags], stdout=subprocess.PIPE, text=True) as process:
+            try:
+                assert process.stdout is not None
+                link, loaded = process.stdout.readline().strip(), time.perf_counter()
+                click.echo(f"from the command to its link,{loaded - start:.1f} s")
+                for title, count in (("the first cards", 1), ("a full page", PAGE)):
+                    while len(cards := _ask(link, "cards", view="queue")["cards"]) < count:
+                        time.sleep(0.25)
+                    click.echo(f"from the link to {title},{time.perf_counter() - loaded:.1f} s")
+                addresses, start = [f"{link}photo/{card['id']}/0/small" for card in cards], time.perf_counter()
+                with ThreadPoolExecutor(CONNECTIONS) as pool:
+                    assert all(answer.ok for answer in pool.map(requests.get, addresses))
+                click.echo(f"that page's pictures,{1000 * (time.perf_counter() - start):.0f} ms")
+            finally:
+                process.kill()
 
-    def tagged(tagger: Tagger, **options: Any) -> pd.DataFrame:
-        tags = pd.DataFrame(tagger.predict(new["image"], details=True, **options))
-        tags[["state_right", "object_right"]] = tags[["state", "object"]].values == new[["state", "object"]].values
-        return tags.assign(right=tags["state_right"] & tags["object_right"])
 
-    def error(tags: pd.DataFrame, label: str = "") -> float:
-        return calibration_error(tags[f"{label}score"].values, tags[f"{label}right"].values)
+@main.command()
+@click.argument("folder", type=Path)
+@click.option("--states", required=True)
+@click.option("--objects", required=True)
+def large(folder: Path, states: str, objects: str) -> None:
+    """Time requests with 50,000 photos, which are made in FOLDER, each while the model refits after a decision.
 
-    tags = tagged(tagger := fitted(known)[0])
-    is_known = new.set_index(["state", "object"]).index.isin(known.set_index(["state", "object"]).index)
-    for option, both in (("", tags), (", with `--unseen-share 0.05`", tagged(tagger, unseen_share=0.05))):
-        yield f"both right, on known pairs{option}", 100 * both["right"][is_known].mean()
-        yield f"both right, on new pairs{option}", 100 * both["right"][~is_known].mean()
-    for label, name in (("", "the score"), ("state_", "`state_score`"), ("object_", "`object_score`")):
-        yield f"AUROC of {name}", 100 * roc_auc_score(tags[f"{label}right"], tags[f"{label}score"])
-        yield f"calibration error of {name}", error(tags, label)
-    few = (fitted(known.sample(FEW_PHOTOS, random_state=seed))[0] for seed in SEEDS)
-    yield f"calibration error, from {FEW_PHOTOS} photos", float(np.mean([error(tagged(x)) for x in few]))
-    yield "photos of other things marked", 100 * np.mean([x.unfamiliar for x in tagger.predict(other, details=True)])
-    yield "blank frames marked", 100 * np.mean([x.unfamiliar for x in tagger.predict(BLANK_FRAMES, details=True)])
+    The names go through SigLIP's text tower. The photos' features are made up, since encoding would take an hour.
+    """
+    names = read_names(states, "state"), read_names(objects, "object")
+    _make_photos(folder / "photos")
+    (folder / "labels.csv").unlink(missing_ok=True)
+    (folder / ".labels.csv.history").unlink(missing_ok=True)
+    session = open_session(Start(folder / "labels.csv", user_cache(), [folder / "photos"], (), *names))
+    _label(session, range(LABELLED), names)
+    backbone = Backbone.pretrained({"extract": {"fast": True}}, user_cache())
+    extractor: Any = _MadeUpFeatures(backbone.spec.total_width, *map(len, names))
+    learner = Learner(replace(backbone, extractor=extractor), [[Path(x.photos[0])] for x in session.catalogue.products])
+    filters = {"search": "img 7", "status": "to do", "labels": {"state": names[0][0]}, "order": "doubtful"}
+    with BackgroundModel(session, learner) as model, _served(Views(session, model, folder / "model")) as link:
+        model.encode_all(int)
+        model.caught_up()
+        to_do = iter(range(LABELLED, PHOTOS))
 
-    tags, is_left_out = tagged(fitted(known[~known["object"].isin(left_out)])[0]), new["object"].isin(left_out).values
-    yield "left-out objects marked", 100 * tags["unfamiliar"][is_left_out].mean()
-    yield "false alarms", 100 * tags["unfamiliar"][~is_left_out].mean()
+        def decide(count: int) -> None:
+            cells = {"seen": ["", ""], "labels": [names[0][0], names[1][0]]}
+            _ask(link, "decide", decisions=[{"product": next(to_do), **cells} for _ in range(count)], names=[])
 
-    found = []
-    for generator in map(np.random.default_rng, SEEDS):
-        planted, states = (
-            generator.choice(len(known), round(PLANTED * len(known)), replace=False),
-            known["state"].tolist(),
+        _report(
+            {
+                "a decision": lambda: decide(1),
+                "a page of the queue": lambda: _ask(link, "cards", view="queue"),
+                "a page of all photos by doubt": lambda: _ask(
+                    link, "cards", view="browse", filters={"order": "doubtful"}
+                ),
+                "a page with a search and filters": lambda: _ask(link, "cards", view="browse", filters=filters),
+                f"a decision on {PAGE} cards": lambda: decide(PAGE),
+            }
         )
-        for row in planted:
-            states[row] = generator.choice(sorted(set(known["state"]) - {states[row]}))
-        review = fitted(known.assign(state=states))[1]
-        assert review is not None
-        found.append(np.isin(planted, suspects(review).rows[: 2 * len(planted)]).mean())
-    yield "planted wrong states found", 100 * float(np.mean(found))
 
 
-@click.command(help=__doc__)
-@click.argument("table", type=click.Path(exists=True, path_type=Path))
-@click.argument("other", type=click.Path(exists=True, path_type=Path))
-@click.option("--left-out", required=True, help="Objects to leave out of one training, with commas between them.")
-@click.option("--cache", type=Path, required=True, help="A folder that keeps the features.")
-@click.option("--backbone", default=SIGLIP, show_default=True)
-@click.option("--split", type=click.Choice(["val", "test"]), default="test", show_default=True)
-def main(table: Path, other: Path, left_out: str, cache: Path, backbone: str, split: str) -> None:
-    frame = read(table)
-    known, new = frame[~frame["split"].isin([split, "test"])], frame[frame["split"] == split]
-    for name, value in figures(known, new, read(other)["image"].tolist(), left_out.split(","), backbone, cache):
-        click.echo(f'"{name}",{value:.1f}')
+@dataclass
+class _MadeUpFeatures:
+    """Stands in for the backbone: a photo's features are its state's direction, its object's, and noise."""
+
+    width: int
+    states: int
+    objects: int
+
+    def encode(self, photos: Sequence[Path]) -> Iterator[Encoded]:
+        numbers = np.array([int(photo.stem.removeprefix("IMG_")) for photo in photos])
+        directions = np.random.default_rng(0).standard_normal((self.states + self.objects, self.width), np.float32)
+        noise = np.random.default_rng(numbers[0]).standard_normal((len(photos), self.width), np.float32)
+        states, objects = _pair_of(numbers, self.states, self.objects)
+        yield Encoded(list(photos), [], directions[states] + directions[self.states + objects] + 8 * noise, [])
+
+
+def _pair_of(number: Any, states: int, objects: int) -> tuple[Any, Any]:
+    return number % states, number // states % objects
+
+
+def _make_photos(folder: Path) -> None:
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        content = io.BytesIO()
+        Image.new("RGB", (32, 32)).save(content, "JPEG")
+        for number in range(PHOTOS):
+            (folder / f"IMG_{number:05}.jpg").write_bytes(content.getvalue() + str(number).encode())
+
+
+def _label(session: Session, products: range, names: tuple[list[str], list[str]]) -> None:
+    pairs = (_pair_of(product, *map(len, names)) for product in products)
+    decisions = [Decision(x, ["", ""], [names[0][s], names[1][o]]) for x, (s, o) in zip(products, pairs, strict=True)]
+    session.edit(lambda editor: editor.decide(decisions))
+
+
+@contextlib.contextmanager
+def _served(views: Views) -> Iterator[str]:
+    with listen() as listener:
+        server = make_server(review_app(views, "token"), listener)
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            yield f"{address_of(listener)}/token/"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def _ask(link: str, path: str, **body: Any) -> Any:
+    answer = requests.post(f"{link}api/{path}", json=body)
+    answer.raise_for_status()
+    return answer.json()
+
+
+def _report(requests_by_title: dict[str, Callable[[], object]]) -> None:
+    """Make the requests in turn, several times over, and print the median and the longest time of each."""
+    milliseconds: dict[str, list[float]] = {title: [] for title in requests_by_title}
+    for _ in range(ROUNDS):
+        for title, request in requests_by_title.items():
+            start = time.perf_counter()
+            request()
+            milliseconds[title].append(1000 * (time.perf_counter() - start))
+            time.sleep(0.1)
+    for title, times in milliseconds.items():
+        click.echo(f"{title},{statistics.median(times):.0f} ms,{max(times):.0f} ms")
 
 
 if __name__ == "__main__":
