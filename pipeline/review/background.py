@@ -55,8 +55,7 @@ class BackgroundModel:
         self._is_due, self._is_stopping = True, False
         self._changed = threading.Condition()
         self._saving = threading.Lock()
-        jobs = (self._encode, self._keep_fitting)
-        self._threads = [threading.Thread(target=contextvars.copy_context().run, args=[job]) for job in jobs]
+        self._threads = [_thread_for(job) for job in (self._encode, self._keep_fitting)]
 
     def __enter__(self) -> "BackgroundModel":
         self._session.on_change = self._ask_for_refit
@@ -180,3 +179,8 @@ class BackgroundModel:
             log.error(self._errors[failure], exc_info=not isinstance(error, CzslError))
         with self._changed:
             self._changed.notify_all()
+
+
+def _thread_for(job: Callable[[], None]) -> threading.Thread:
+    """Return a thread that words its messages as this one does, and that a second Ctrl+C does not wait for."""
+    return threading.Thread(target=contextvars.copy_context().run, args=[job], daemon=True)

@@ -145,7 +145,9 @@ def _names_to_keep(start: Start, of_model: dict[int, Attribute], session: Sessio
     """Yield the flags' and the model's names with their attributes' places, unless the user has replaced them since."""
     columns = session.labels.columns
     given = [(0, start.states), (len(columns) - 1, start.objects)]
-    for place, names in [*given, *((place, attribute.real_labels) for place, attribute in of_model.items())]:
+    for place, attribute in of_model.items():
+        given.append((place, [value for label in attribute.labels for value in columns[place].values_in(label)]))
+    for place, names in given:
         labels = set(map(str.casefold, session.labels.counts[place]))
         replaced = [name for name in names if name.casefold() in columns[place].new_names.keys() - labels]
         if replaced:

@@ -1,6 +1,6 @@
 // The cards on the page, with the current one and the selection. Cards are added at the end, and never move.
 
-import { cardElement, drawCard } from "./card.js";
+import { cardElement, drawCard, mostDoubted } from "./card.js";
 import { byId } from "./dom.js";
 import { app, exchange, inTurn } from "./server.js";
 
@@ -86,6 +86,7 @@ export function fill(size = PAGE_SIZE) {
     if (request !== board.request) return;
     const isFirst = !nodes.size && cards.length > 0;
     cards.forEach((card) => nodes.set(card.id, cardElement(card)));
+    if (board.isSecondLook) cards.forEach((card) => (card.doubted = request.doubted ?? mostDoubted(card)));
     board.cards.push(...cards);
     byId("grid").append(...cards.map(nodeOf));
     cards.forEach((card) => watcher.observe(nodeOf(card)));

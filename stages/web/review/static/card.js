@@ -9,12 +9,17 @@ const DOUBTFUL_SCORE = 0.5;
 /** Return what a card shows for an attribute: the label that it was given, or else the model's tag. */
 export const shownLabel = (card, place) => card.labels[place] || card.tags?.[place].label || "";
 
-/** Return the model's tags where they differ from a card's labels, and the empty text elsewhere. */
-export function rivalTags(card) {
-  return card.labels.map((label, place) => {
-    const tag = card.tags?.[place].label ?? "";
-    return label && label !== BLANK && tag !== label ? tag : "";
-  });
+/** Return the place of the label that the model finds least likely, among those that differ from its tags. */
+export function mostDoubted({ labels, tags }) {
+  const odds = (place) => (new Map(tags[place].likeliest).get(labels[place]) ?? 0.001) / tags[place].score;
+  const places = [...labels.keys()].filter((place) => tags && labels[place] && labels[place] !== tags[place].label);
+  return places.sort((one, other) => odds(one) - odds(other))[0];
+}
+
+/** Return the model's tag for the label that it doubts, or the empty text if they agree. */
+export function rivalTag({ labels, tags, doubted, status }) {
+  const tag = tags?.[doubted]?.label ?? "";
+  return tag === labels[doubted] || status === "left-out" ? "" : tag;
 }
 
 export function picture(card, place, size) {
@@ -40,6 +45,7 @@ export function cardElement(card) {
 export function drawCard(node, card, isSecondLook) {
   const attributes = askedAttributes().map(({ name, place }) => ({ name, place }));
   const words = attributes.map(({ name, place }) => `${name} ${shownLabel(card, place)}`);
+  node.style.setProperty("--kind", `${0.95 * Math.max(...attributes.map(({ name }) => name.length))}ch`);
   node.dataset.status = card.status;
   node.setAttribute("aria-label", [card.name, ...words, card.status.replace("-", " ")].join(", "));
   redraw(node.querySelector(".body"), [card, attributes], () => [
@@ -65,13 +71,14 @@ function attributeRow(card, { name, place }) {
 
 function sureness(card, place) {
   if (card.status === "left-out" || !shownLabel(card, place)) return null;
+  if (place === card.doubted && rivalTag(card) && !card.isRechecked) return text("small.is-doubtful", "?");
   if (card.labels[place]) return element("small.is-given", { "aria-label": "given" }, "✓");
   const { score } = card.tags[place];
   return text(score < DOUBTFUL_SCORE ? "small.is-doubtful" : "small", percent(Math.min(score, 0.99)));
 }
 
 function rivalRow(card) {
-  const rival = rivalTags(card).filter(Boolean).join(" · ");
+  const rival = rivalTag(card);
   return action(".rival", "take", { disabled: !rival, title: rival },
     text("span.clipped", rival ? "Change to " : "The model agrees", rival && text("b", rival)));
 }

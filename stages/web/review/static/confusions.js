@@ -9,8 +9,9 @@ export async function drawConfusions(showThese) {
   const address = location.hash;
   const { confusions, state } = await ask("confusions");
   if (address !== location.hash) return;
+  const placeOf = (attribute) => state.attributes.findIndex(({ name }) => name === attribute);
   const panels = confusions.map(({ attribute, label, tag, products, shown }) => element(
-    "button.panel", { onclick: () => showThese(`“${label}”, taken for “${tag}”`, HINT, products, true) },
+    "button.panel", { onclick: () => showThese(`“${label}”, taken for “${tag}”`, HINT, products, placeOf(attribute)) },
     text("b", label), " is taken for ", text("b", tag),
     text("small", `${attribute} · ${counted(products.length, state.unit)}`),
     text("span.photos", ...shown.map((product) => element("img", { src: photoAddress(product), alt: "" })))));

@@ -1,7 +1,7 @@
 // What the user can decide. A card shows "Saved" only once the server has answered, by when it is on the disk.
 
 import { board, draw, isState, reread, select, takeIn, valuesOf } from "./board.js";
-import { rivalTags, shownLabel } from "./card.js";
+import { rivalTag, shownLabel } from "./card.js";
 import { button, counted, element, photoAddress } from "./dom.js";
 import { closeToast, report, toast } from "./notices.js";
 import { pick } from "./picker.js";
@@ -58,7 +58,8 @@ export function accept(cards) {
 export const leaveOut = (cards) => decide(cards, (card) => card.labels.map(() => BLANK));
 export const clearLabels = (cards) => decide(cards, (card) => (card.isDecided ? null : undefined));
 export const takeTags = (cards) =>
-  decide(cards, (card) => (rivalTags(card).some(Boolean) ? rivalTags(card) : undefined));
+  decide(cards, (card) => (rivalTag(card) ? withOnly(card, card.doubted, rivalTag(card)) : undefined));
+const withOnly = (card, place, label) => card.labels.map(() => "").with(place, label);
 
 /** Ask for one attribute's label, and give it to the cards. Their other attributes stay as they are. */
 export async function choose(cards, place, anchor) {
@@ -77,7 +78,7 @@ export async function choose(cards, place, anchor) {
   });
   if (!chosen) return;
   const names = chosen.filter((label) => label !== BLANK && !labels.includes(label)).map((label) => [place, label]);
-  await decide(cards, (card) => card.labels.map((_, own) => (own === place ? chosen.join("; ") : "")), names);
+  await decide(cards, (card) => withOnly(card, place, chosen.join("; ")), names);
 }
 
 /** Undo or redo a step, and say what it was. Cards that are not on this page are shown in the message. */

@@ -53,6 +53,7 @@ function emptyMessage({ counts, model, unit }) {
   if (board.request.view === "suspects") return ["No suspects", "The model doubts none of the labels so far."];
   if (!isQueue()) return ["Nothing fits", "Try fewer filters, or other words."];
   if (!counts.toDo) return ["All done", "Look over the suspects, and then download the table or save the model."];
+  if (!model.number) return ["Reading the names of your labels…", "That is needed only once for each name."];
   if (model.encoded < counts.all) return ["Looking at your photos…", "The first cards come in a few seconds."];
   const left = `${counted(counts.toDo, unit)} still to do`;
   if (board.passed.size) return [left, "You have been through all the cards.", true];

@@ -37,12 +37,12 @@ export function route() {
   if (name === "confusions") drawConfusions(showThese).catch(report);
 }
 
-/** Show some products in place of the view, which the browser's Back returns to. */
-export function showThese(title, hint, products, isSecondLook = false) {
+/** Show some products in place of the view, which Back returns to. `doubted` is an attribute to look at again. */
+export function showThese(title, hint, products, doubted) {
   history.pushState(null, "", `#${viewName()}/cards`);
   frame(title, hint, true);
   byId("filters").hidden = true;
-  clear({ view: "these", products }, isSecondLook);
+  clear({ view: "these", products, doubted }, doubted !== undefined);
   fill().catch(report);
 }
 
