@@ -1,6 +1,7 @@
-"""Keep the model in step with the labels: one thread encodes the photos, and another refits."""
+"""Keep the model in step with the labels: threads encode the photos, read the labels' names, and refit."""
 
 import contextvars
+import functools
 import itertools
 import logging
 import threading
@@ -28,7 +29,10 @@ EARLY_CARDS = 48
 
 
 class Opinion(NamedTuple):
-    """All that one refit gives. It is the `number`th, and has learnt from that `revision` of the labels."""
+    """All that one refit gives. It has learnt from that `revision` of the labels, with so many products `encoded`.
+
+    Its `number` is that of the last request for a refit that it answers.
+    """
 
     tagging: Tagging
     queue: list[Card]
@@ -52,10 +56,11 @@ class BackgroundModel:
         self.encoded, self.total = 0, len(session.catalogue.products)
         self._errors: dict[str, str] = {}
         self._passed: Collection[int] = ()
-        self._is_due, self._is_stopping = True, False
+        self._requests, self._awaited, self._is_stopping = 1, 0, False
+        self._names_read: list[list[str]] = []
         self._changed = threading.Condition()
-        self._saving = threading.Lock()
-        self._threads = [_thread_for(job) for job in (self._encode, self._keep_fitting)]
+        self._reading, self._saving = threading.Lock(), threading.Lock()
+        self._threads = [_thread_for(job) for job in (self._encode, self._keep_reading_names, self._keep_fitting)]
 
     def __enter__(self) -> "BackgroundModel":
         self._session.on_change = self._ask_for_refit
@@ -88,10 +93,12 @@ class BackgroundModel:
         return cards[:count]
 
     def caught_up(self) -> Opinion:
-        """Wait for the opinion that has learnt from every label so far, on every product that is encoded so far."""
-        revision, encoded = self._session.revision, self.encoded
+        """Wait for the opinion that has learnt from every name and label so far, on all that is encoded so far."""
+        self._read_names()
         with self._changed:
-            while not (self.opinion and self.opinion.revision >= revision and self.opinion.encoded >= encoded):
+            self._awaited = awaited = self._requests
+            self._changed.notify_all()
+            while not (self.opinion and self.opinion.number >= awaited):
                 if self.error:
                     raise CzslError(self.error)
                 self._changed.wait()
@@ -113,7 +120,7 @@ class BackgroundModel:
 
     def _ask_for_refit(self) -> None:
         with self._changed:
-            self._is_due = True
+            self._requests += 1
             self._changed.notify_all()
 
     def _encode(self) -> None:
@@ -133,28 +140,55 @@ class BackgroundModel:
 
         self._attempt("The photos cannot be encoded", encode)
 
-    def _keep_fitting(self) -> None:
+    def _names(self) -> list[list[str]]:
+        return [attribute.labels for attribute in self._session.labels.schema.attributes]
+
+    def _keep_reading_names(self) -> None:
+        """Read new names in full once there are cards to work on. Until then, a refit reads many of them roughly."""
+
+        def is_due() -> bool:
+            has_cards = self.opinion is not None and self.opinion.encoded >= min(self.total, EARLY_CARDS)
+            return self._is_stopping or (has_cards and self._names() != self._names_read)
+
         while True:
             with self._changed:
-                self._changed.wait_for(lambda: self._is_due)
-                self._is_due = False
+                self._changed.wait_for(is_due)
+            if self._is_stopping:
+                return
+            self._attempt("The names cannot be read", self._read_names)
+
+    def _read_names(self) -> None:
+        with self._reading:
+            if self._names() != self._names_read:
+                self._names_read, labels = self._names(), self._session.labels
+                self.learner.backbone.read_names(labels.schema, labels.new_names)
+                self._ask_for_refit()
+
+    def _keep_fitting(self) -> None:
+        answered = 0
+        while True:
+            with self._changed:
+                while self._requests == answered:
+                    self._changed.wait()
+                answered = self._requests
             if self._is_stopping:
                 return
             start = time.monotonic()
-            self._attempt("The model cannot learn", self._refit)
+            self._attempt("The model cannot learn", functools.partial(self._refit, answered))
             if self.opinion and len(self.opinion.queue) == QUEUE_LENGTH:
                 with self._changed:  # unless a label comes, the encoder gets the cores for a while
                     self._changed.wait_for(self._is_urgent, timeout=3 * (time.monotonic() - start))
 
     def _is_urgent(self) -> bool:
-        return self._is_stopping or self.is_behind or self.encoded == self.total
+        is_awaited = self.opinion is not None and self._awaited > self.opinion.number
+        return self._is_stopping or self.is_behind or is_awaited or self.encoded == self.total
 
-    def _refit(self) -> None:
+    def _refit(self, number: int) -> None:
         with self._session.lock:
             labels, revision, encoded = self._session.labels, self._session.revision, self.encoded
             schema, given, statuses = labels.schema, dict(labels.given), labels.statuses
             random, rechecked = set(labels.random), set(labels.rechecked)
-        tagging = self.learner.fit(schema, given, {column.name: column.new_names for column in labels.columns})
+        tagging = self.learner.fit(schema, given, labels.new_names, hurry=True)
         skip = {*np.flatnonzero(statuses != Status.TO_DO).tolist(), *self._passed}
         suspects = dict.fromkeys(x.product for x in tagging.suspects() if x.product not in rechecked)
         _ = tagging.doubt  # it is computed here, so that no request waits for it
@@ -164,7 +198,7 @@ class BackgroundModel:
             list(suspects),
             tagging.confusions(),
             estimate(tagging, random, PRECISION),
-            self.opinion.number + 1 if self.opinion else 1,
+            number,
             revision,
             encoded,
         )

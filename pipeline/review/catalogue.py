@@ -12,12 +12,12 @@ from pipeline.core.schema import BLANK, Schema
 from pipeline.core.settings.data import Columns, TableOptions
 from pipeline.data.listing import Listing, warn_of
 from pipeline.data.reading.cells import readings
-from pipeline.data.reading.columns import USUAL_NAMES, column_key
+from pipeline.data.reading.columns import USUAL_NAMES, column_key, is_identifier
 from pipeline.data.reading.header import MissingColumnError
 from pipeline.data.reading.layouts import read_layout
 from pipeline.data.reading.table import read_table
 from pipeline.review.placing import usual_path
-from pipeline.runtime.sheet import ProductSheet
+from pipeline.runtime.sheet import ProductSheet, RowPhotos, open_sheet
 
 USUAL_LABEL_COLUMNS = f"{USUAL_NAMES['state']} {USUAL_NAMES['object']}".split()
 
@@ -112,6 +112,7 @@ def read_sheet(
     if is_table:
         photo_columns = Columns(image=columns.image, group=columns.group)
         sheet.source = ProductSheet(first, photo_columns, options, Schema([]))
+        sheet.ids = sheet.ids if listing.layout else _ids_in(first, photo_columns, options)
         _join(sheet.products, (Product(x.name, list(map(usual_path, x.photos))) for x in sheet.source.products))
     else:
         _join(sheet.products, (Product("", [usual_path(photo)]) for photo in sorted(listing.listed)))
@@ -125,6 +126,17 @@ def _without_labels(table: Path, columns: Columns, options: TableOptions) -> Lis
     except MissingColumnError:
         return Listing(table, "")
     return None if listing.photos else listing
+
+
+def _ids_in(path: Path, columns: Columns, options: TableOptions) -> dict[str, dict[str, str]]:
+    """Return each photo's cell in every column of ids, such as `sku`, of a table that has no label column."""
+    table = open_sheet(path, columns, options, Schema([]))
+    photos = RowPhotos(table, list(map(table.record, table.lines)), options).of_rows
+    ids = {}
+    for name in filter(is_identifier, table.header):
+        rows = zip(photos, table.values_under(name), strict=True)
+        ids[column_key(name)] = {usual_path(photo): cell for own, cell in rows for photo in own}
+    return ids
 
 
 def _has_other_column(listing: Listing, names: Iterable[str]) -> bool:

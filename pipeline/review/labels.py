@@ -106,6 +106,11 @@ class Labels:
         self.statuses = self._statuses()
         return products
 
+    @property
+    def new_names(self) -> dict[str, dict[str, str]]:
+        """For each attribute, what its former labels are now called."""
+        return {column.name: column.new_names for column in self.columns}
+
     def cells(self, product: int) -> list[str]:
         """Return a product's labels. One that is not known is the empty text."""
         return [column.cells[code] for column, code in zip(self.columns, self.codes[product].tolist(), strict=True)]

@@ -73,13 +73,15 @@ def test_one_edited_row_of_a_product_is_what_the_app_shows():
     assert labels_in(session)["A-1"] == "tan plain hat"
 
 
-@pytest.mark.parametrize("header", ["sku,image", "sku,image,colour,category", "title,image"])
+@pytest.mark.parametrize("header", ["sku,image", "sku,image,colour,category", "title,image", "id,image,a,b"])
 def test_a_sheet_without_labels_gives_its_products(header):
     write({"sheet.csv": f"{header}\n7,a.jpg\n7,b.jpg\n8,c.jpg\n"})
     columns = Columns(group="sku" if "sku" in header else None)
     session = opened("photos", sheets=["sheet.csv"], columns=columns, states=["red"], objects=["hat"])
     assert (labels_in(session), names_in(session)) == ({}, [["red"], ["hat"]])
     assert len(session.catalogue.products[0].photos) == (2 if "sku" in header else 1)
+    found = matching(Filters(search="8"), session.catalogue, session.labels, None)
+    assert len(found) == ("title" not in header)
     decide(session, session.catalogue.products[0].name, ["red", "hat"])
     assert labels(read("labels.csv"))["a"] == "red hat"
 
