@@ -32,7 +32,7 @@ function accuracy({ whole, attributes, cards, cardsNeeded, precision }) {
     meter("", whole.share, whole.high),
     text("small", `Likely ${percent(whole.low)} to ${percent(whole.high)}, from ${counted(cards, "random card")}.`),
     text("table", text("tr", text("td"), text("th", "right"), text("th", "publishable")), ...rows),
-    text("small", `Publishable: the share that could go out unchecked, with ${percent(precision)} of those right.`));
+    text("small", `Publishable: about this share could go out unchecked, and be ${percent(precision)} right.`));
 }
 
 function encoding({ counts, model }) {
