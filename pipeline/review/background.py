@@ -209,8 +209,10 @@ class BackgroundModel:
             work()
             self._errors.pop(failure, None)
         except Exception as error:
-            self._errors[failure] = f"{failure}: {first_line(error)}."
-            log.error(self._errors[failure], exc_info=not isinstance(error, CzslError))
+            message = f"{failure}: {first_line(error)}."
+            if self._errors.get(failure) != message:
+                log.error("%s", message, exc_info=not isinstance(error, CzslError))
+            self._errors[failure] = message
         with self._changed:
             self._changed.notify_all()
 

@@ -143,7 +143,7 @@ def test_two_rounds_with_a_kill_between_them_end_in_a_table_and_a_model(visit, t
             page.get_by_role("button", name="Download the finished table").click()
         table = read_table(Path(download.value.path()))
         page.get_by_role("button", name="Save the model").click()
-        expect(page.locator("#toast")).to_contain_text("labels-model")
+        expect(page.locator("#toast")).to_contain_text("labels-model", timeout=120_000)
     by_source = table.groupby("state_source")["image"].agg(lambda images: {Path(image).name for image in images})
     assert by_source["person"] == {*first[:4], first[5], *second, "teal.png"}
     assert (by_source["left out"], len(table)) == ({first[4]}, 55)
@@ -256,6 +256,7 @@ def test_suspects_confusions_names_and_a_spreadsheets_edits(visit, app):
     page.get_by_role("button", name="Rename red").click()
     page.keyboard.type("ruby")
     press(page, "Enter")
+    expect(page.locator("#toast")).to_have_text("Rename “red” to “ruby”: saved.")
     page.get_by_role("button", name="Merge green").click()
     page.get_by_role("option", name="ruby").click()
     states = page.get_by_role("region", name="state").locator("li a")

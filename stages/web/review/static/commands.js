@@ -71,7 +71,9 @@ function search() {
     history.pushState(null, "", "#browse");
     route();
   }
-  byId("filters").querySelector("input").select();
+  const input = byId("filters").querySelector("input");
+  input.focus();
+  input.select();
 }
 
 function zoom() {

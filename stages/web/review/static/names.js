@@ -50,9 +50,10 @@ function row(attribute, label, count) {
       item.replaceChildren(...parts);
       parts[2].focus();
     };
-    input.onkeydown = ({ key }) => key === "Escape" && cancel();
+    input.addEventListener("keydown", ({ key }) => key === "Escape" && cancel());
     const submit = () => (input.value === label ? cancel() : renameTo(input.value));
     item.replaceChildren(form(input, "Save", submit, button(".quiet", "Cancel", cancel)));
+    input.focus();
     input.select();
   };
   const control = (words, onclick, disabled) =>
