@@ -6,7 +6,7 @@ from pipeline.data.manifest import Manifest
 from pipeline.evaluation.space import PairSpace
 
 # Labels are seldom a fair sample of what comes next, and new pairs are what czsl is for, so the estimate has a floor.
-LEAST_SHARE, MOST_SHARE = 0.2, 0.5
+LEAST_SHARE, MOST_SHARE = 0.25, 0.5
 
 
 def expected_unseen_share(manifest: Manifest) -> float:

@@ -1,5 +1,6 @@
 """Stacking: weigh a model's experts by their cross-entropy on images and pairs that they were not trained on."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -13,6 +14,7 @@ from torch import Tensor
 from pipeline.core.progress import progress_bar
 from pipeline.data.manifest import Manifest
 from pipeline.evaluation.space import PairSpace
+from pipeline.evaluation.unseen_share import LEAST_SHARE
 from pipeline.models.base import StackedModel, Terms
 from pipeline.training.folds import PARTS, folds_outside_test
 from pipeline.training.sources import Source, scoring_inputs
@@ -152,13 +154,19 @@ def cross_entropies(terms: Terms, pairs: Tensor, is_candidate: Tensor) -> Tensor
 
 
 def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, float]:
-    """Return the weights with the least cross-entropy, where seen and unseen images weigh alike. It is convex."""
+    """Return the weights with the least cross-entropy, which is convex in them.
+
+    The images count as if `LEAST_SHARE` of them showed unseen pairs, since a model mostly tags at that share. Its
+    log-odds are added here and are no part of the weights, which leave seen and unseen pairs weighing alike.
+    """
     seen = sum(int(part.shows_seen.sum()) for part in held_out)
     unseen = sum(len(part.pairs) for part in held_out) - seen
     candidates = [part.is_known for part in held_out]
     if not (seen and unseen):  # a kind of pair that no image shows would only be pushed down
         candidates = [part.is_known & (part.is_seen == bool(seen)) for part in held_out]
-    shares = [torch.where(part.shows_seen, seen, unseen).cpu().double().reciprocal() for part in held_out]
+    per_image = 2 * (1 - LEAST_SHARE) / max(1, seen), 2 * LEAST_SHARE / max(1, unseen)
+    shares = [torch.where(part.shows_seen, *per_image).cpu().double() for part in held_out]
+    bias = math.log(LEAST_SHARE / (1 - LEAST_SHARE))
     strength = PRIOR_STRENGTH / sum(len(part.pairs.unique()) for part in held_out)
     # Each weight is measured by the spread of the logits that it gives, so that one strength suits all.
     spreads = torch.tensor([np.mean([_spread(part, prior, name) for part in held_out]) + 1e-6 for name in prior])
@@ -171,7 +179,9 @@ def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, f
         weights = dict(zip(prior, (scaled / spreads).float().to(held_out[0].evidence.device), strict=True))
         loss = strength * (scaled - start).square().sum()
         for part, is_candidate, share in zip(held_out, candidates, shares, strict=True):
-            loss = loss + share @ cross_entropies(part.model.terms(part.evidence, weights), part.pairs, is_candidate)
+            terms = part.model.terms(part.evidence, weights)
+            terms = terms._replace(pairs=terms.pairs + bias * ~part.is_seen)
+            loss = loss + share @ cross_entropies(terms, part.pairs, is_candidate)
         bar.update()
         return loss.item(), torch.autograd.grad(loss, scaled)[0].numpy()
 

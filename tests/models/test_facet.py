@@ -180,8 +180,9 @@ def test_facet_learns_unseen_pairs_and_stacking_improves_it_without_a_look_at_te
     def loss(weights):
         for part in held_out:
             set_choices(part.model, weights)
-        losses = torch.cat([cross_entropy(x.model.weigh(x.evidence), x.pairs, reduction="none") for x in held_out])
-        return losses[shows_seen].mean() + losses[~shows_seen].mean()
+        logits = torch.cat([x.model.weigh(x.evidence) - np.log(3) * ~x.is_seen.flatten() for x in held_out])
+        losses = cross_entropy(logits, torch.cat([x.pairs for x in held_out]), reduction="none")
+        return 3 * losses[shows_seen].mean() + losses[~shows_seen].mean()
 
     assert len(held_out) > 1
     assert loss(prior) > loss(chosen)
