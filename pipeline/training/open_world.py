@@ -85,7 +85,10 @@ def train_open_world(
         require_tower(data.spec.backbone, "Tuning adapters")
         frozen = warm_start or train_open_world(data, model, CACHED, seed, changes)
         tuned_data = tuned_dataset(data, adapters_for(data, [data.manifest], seed), model_entry(model).tokens)
-        return _better_of(frozen, train_open_world(tuned_data, model, CACHED, seed, changes, resume=resume))
+        # Stacked experts keep the frozen model's weights. The tuned tower has seen what a fold would hold out, and
+        # weights from validation alone would flatter it there.
+        metadata = replace(describe_run(tuned_data, model, CACHED, seed, changes), chosen=frozen.metadata.chosen)
+        return _better_of(frozen, _train(tuned_data, metadata, None, resume, SINGLE_PROCESS))
     return _train(data, describe_run(data, model, mode, seed, changes), warm_start, resume, group)
 
 
@@ -166,15 +169,17 @@ def _train(
     cross_validates = isinstance(model, StackedModel)
     state = fit(model, source, manifest, config, metadata.seed, resume, group, keep_last=cross_validates)
     metadata = replace(metadata, history=state.history, best_round=state.best_round)
-    if isinstance(head, StackedModel) and set(metadata.chosen) != set(head.stacked()):  # a refit brings its weights
-        # A tuned tower has seen the photos and the pairs that a fold would hold out.
-        on_fold = partial(train_experts, data, metadata, source) if cross_validates and not data.adapters else None
+    if isinstance(head, StackedModel) and set(metadata.chosen) != set(head.stacked()):  # or it brings its weights
+        on_fold = partial(train_experts, data, metadata, source) if cross_validates else None
         source = head_source(model, source, manifest.indices("val"))
         held_out = held_out_evidence(head, source, manifest, metadata.seed, on_fold, partial(held_out_groups, data))
         chosen = stacked_weights(held_out, prior_weights(head))
         set_choices(head, chosen)
         merit = validate(head, source, manifest).validation_score() if has_val else None
         metadata = replace(metadata, merit=merit, chosen=chosen)
+    elif has_val and isinstance(head, StackedModel):
+        set_choices(head, metadata.chosen)
+        metadata = replace(metadata, merit=validate(head, source, manifest).validation_score())
     elif has_val:
         metadata = replace(metadata, merit=max(state.scores), chosen=tune_on_validation(model, source, manifest))
     set_choices(model, metadata.chosen)

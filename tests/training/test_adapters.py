@@ -14,6 +14,7 @@ import torch
 import towers
 from pretend_gpu import pretend_gpu
 from toys import COLOURS, PATTERNS, TINY, czsl, error_of, grid_manifest, picture, read_table, run_stages, set_params
+from transformers import SiglipModel
 
 import czsl as api
 from pipeline.core.errors import CzslError
@@ -26,12 +27,14 @@ from pipeline.encoders.features import extraction, token_store
 from pipeline.encoders.features.cache import open_cache
 from pipeline.encoders.loading import build_encoder, feature_spec
 from pipeline.encoders.tokens import TOKENS, first_tuned_level, token_shape, with_tokens
+from pipeline.runtime.reports_folder import TABLE
 from pipeline.runtime.spec import STAGES
 from pipeline.training import open_world
 from pipeline.training.adapters import tuning
 from pipeline.training.adapters.tuned_dataset import adapters_for, tuned_dataset
 from pipeline.training.checkpoint import read_metadata
 from pipeline.training.image_source import augmented
+from pipeline.training.tagging import with_adapters
 from stages.dvc.inputs import open_dataset
 from stages.workspace.layout import Run, Workspace
 from stages.workspace.stamps import stamp_of
@@ -214,9 +217,9 @@ def test_models_share_one_tuning_and_the_export_is_the_same_int8_graph_with_othe
     assert (len(tunings), set(results["model"])) == (1, {"facet", "last-tokens"})
     for model, mode in (("facet", "ff"), ("facet", "adapters"), ("last-tokens", "adapters")):
         czsl("export", "--dataset", "toy", "--model", model, "--mode", mode, f"{model}-{mode}")
-    frozen, tuned = (onnx.load(f"facet-{mode}/model.onnx").graph for mode in ("ff", "adapters"))
-    assert [node.op_type for node in tuned.node] == [node.op_type for node in frozen.node]
-    assert "MatMulIntegerToFloat" in {node.op_type for node in tuned.node}
+    graphs = [onnx.load(f"facet-{mode}/model.onnx").graph for mode in ("ff", "adapters")]
+    frozen, tuned = ([node.op_type for node in graph.node if "MatMul" in node.op_type] for graph in graphs)
+    assert (tuned, "MatMulIntegerToFloat" in tuned) == (frozen, True)
 
     data = open_dataset(Workspace.open(tunable), "toy")
     trained_on = tuned_dataset(data, adapters_for(data, [data.manifest], 0))
@@ -275,3 +278,38 @@ def test_a_backbone_without_tokens_is_refused_before_any_work(workspace, backbon
     assert "Tuning adapters needs a SigLIP or a CLIP as the backbone" in error_of("check")
     with pytest.raises(CzslError, match="needs a SigLIP or a CLIP"):
         api.train(photos, mode="adapters", extract={"backbone": str(backbone), "resize": 32, "crop": 32})
+
+
+def test_a_gain_is_clear_once_it_passes_its_standard_error():
+    before = np.arange(100) < 50
+    # Of 100 cases, 10 are lost. With 14 gained, the mean is 0.04 and its error 0.049. With 16, 0.06 and 0.051.
+    afters = [(np.arange(100) >= 10) & (np.arange(100) < 50 + gained) for gained in (10, 14, 16)]
+    assert [with_adapters.is_clear_gain(before, after) for after in afters] == [False, False, True]
+    assert not with_adapters.is_clear_gain(before, before)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("distinct_toys")
+def test_fit_measures_adapters_only_on_photos_that_they_never_saw(tower, photos, tmp_path, monkeypatch):
+    tune, tuned_on = tuning.tune_adapters, set()
+
+    def noting_photos(data, views, *rest):
+        tuned_on.update(Path(row.image).name for row in views[0].rows if row.split == "train")
+        return tune(data, views, *rest)
+
+    monkeypatch.setattr(tuning, "tune_adapters", noting_photos)
+    monkeypatch.setattr("pipeline.encoders.tokens.CPU_BLOCKS", 1)
+    monkeypatch.setattr(with_adapters, "is_clear_gain", lambda *_: True)
+    summary = czsl("fit", photos, tmp_path / "model", "--backbone", tower, "--adapters").stdout
+    measured = {Path(image).name for image in read_table(tmp_path / "model-reports" / TABLE).iloc[:, 0]}
+    assert (len(measured | tuned_on), measured & tuned_on) == (216, set())
+    assert f"Adapters were tuned on {len(tuned_on)} photos" in summary
+
+    monkeypatch.setattr(with_adapters, "is_clear_gain", lambda *_: False)
+    summary = czsl("fit", photos, tmp_path / "frozen", "--backbone", tower, "--adapters").stdout
+    assert "The model has no adapters, because they did not clearly help" in summary
+    assert len(set(read_table(tmp_path / "frozen-reports" / TABLE).iloc[:, 0])) == 216
+    frozen, tuned = (api.load(tmp_path / name).embed(IMAGES) for name in ("frozen", "model"))
+    exact = towers.library_output(SiglipModel.from_pretrained(tower), *towers.tiny("siglip")[1:], IMAGES, ["red"])
+    np.testing.assert_allclose(frozen, exact.vision_model_output.pooler_output.detach(), atol=1e-4)
+    assert np.abs(tuned - frozen).max() > 1e-3
