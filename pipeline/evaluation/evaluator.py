@@ -11,7 +11,8 @@ import numpy as np
 from pipeline.core.parallel import ordered_map, usable_cores
 from pipeline.data.manifest import Manifest
 from pipeline.evaluation.blend import BRANCH_ABLATIONS, MODULE_ABLATIONS, Blend
-from pipeline.evaluation.calibration import Outcomes, confidence_metrics, coverage, reliability
+from pipeline.evaluation.calibration import Calibration, Outcomes, confidence_metrics, coverage, reliability
+from pipeline.evaluation.operating_points import OperatingPoint, bayes_bias
 from pipeline.evaluation.protocol import Evaluation, Metrics
 from pipeline.evaluation.results import Metric
 from pipeline.evaluation.scores import EVALUATED_SPLITS, ProductScores, SplitScores
@@ -25,10 +26,14 @@ GammaPair = tuple[float, float]
 
 @dataclass(frozen=True)
 class Evaluator:
-    """Measures a model from its stored `scores` of each split. A `gamma` is SAD-SP's (γ2, γ3)."""
+    """Measures a model from its stored `scores` of each split. A `gamma` is SAD-SP's (γ2, γ3).
+
+    If the model tags by Bayes' rule and not at the validation bias, `unseen_share` is the share that it assumes.
+    """
 
     manifest: Manifest
     scores: dict[str, SplitScores]
+    unseen_share: float | None = None
     _evaluations: dict[tuple[str, Blend, str], Evaluation] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -68,18 +73,29 @@ class Evaluator:
         mass = scores.softmax_mass(evaluation.space, blend, evaluation.top_pairs)
         return None if mass is None else Outcomes.of(evaluation, mass, is_product=isinstance(scores, ProductScores))
 
+    def operating_point(self, blend: Blend) -> OperatingPoint:
+        """Return the bias and the calibration with which `predict` tags by default."""
+        if self.unseen_share is None:
+            bias = self.evaluation("val", blend).exact_curve().best_bias()
+        else:
+            bias = bayes_bias(self.unseen_share)
+        outcomes = self.outcomes("val", blend)
+        return OperatingPoint(bias, outcomes.calibration(bias, self.unseen_share) if outcomes else Calibration())
+
     def confidence(self, gamma: GammaPair) -> tuple[list[Metric], dict[str, dict[str, np.ndarray]]]:
-        """Return the metrics of `predict`'s score at the validation bias, and its curves on the test split."""
+        """Return the metrics of `predict`'s tags and of its score, and the score's curves on the test split."""
         blend = Blend.of(*gamma)
         val, test = self.outcomes("val", blend), self.outcomes("test", blend)
         if val is None or test is None:
             return [], {}
-        bias = self.evaluation("val", blend).exact_curve().best_bias()
-        calibration = val.calibration(bias)
+        bias, calibration = self.operating_point(blend)
         metrics = list[Metric]()
         for split, outcomes in (("val", val), ("test", test)):
             raw, right = outcomes.first_tags(bias)
-            metrics += self.records(OPEN_WORLD, "full", split, gamma, confidence_metrics(raw, right, calibration))
+            at_bias = self.evaluation(split, blend).metrics_at(bias)
+            figures = {f"{name}@predict": value for name, value in at_bias.items()}
+            figures |= confidence_metrics(raw, right, calibration)
+            metrics += self.records(OPEN_WORLD, "full", split, gamma, figures)
         scores = calibration(raw)
         curves = {"reliability": reliability(scores, right, LEAST_IMAGES_IN_BIN), "coverage": coverage(scores, right)}
         return metrics, curves

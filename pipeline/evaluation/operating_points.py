@@ -42,7 +42,7 @@ class OperatingPoints:
     @classmethod
     def by_bayes_rule(cls, default_share: float, outcomes: Outcomes | None) -> "OperatingPoints":
         """Return the table whose biases are the shares' log-odds, for logits that weigh seen and unseen pairs alike."""
-        return cls._fit(_log_odds, outcomes, default_share)
+        return cls._fit(bayes_bias, outcomes, default_share)
 
     @classmethod
     def _fit(cls, bias_at: Callable[..., float], outcomes: Outcomes | None, default: float | None) -> "OperatingPoints":
@@ -58,6 +58,6 @@ class OperatingPoints:
         return OperatingPoint(bias, Calibration(*calibration))
 
 
-def _log_odds(unseen_share: float) -> float:
+def bayes_bias(unseen_share: float) -> float:
     share = min(max(unseen_share, LEAST_SHARE), 1 - LEAST_SHARE)
     return math.log(share / (1 - share))

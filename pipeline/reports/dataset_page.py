@@ -91,7 +91,8 @@ def _open_world(folder: Path, report: DatasetReport, tables: Tables) -> Iterator
         open_world_plots.plot_seen_unseen(folder / "seen-unseen.png", name, runs)
         yield _picture("seen-unseen.png", "Seen against unseen accuracy as the bias rises. AUC is the area under it.")
     yield from _sections(name, others["differences"], others["transductive"])
-    yield from _sections(name, others["validation-bias"], _first_pairs(others["pairs"], name), others["thresholds"])
+    yield from _sections(name, others["validation-bias"], _first_pairs(others["pairs"], name))
+    yield from _sections(name, others["predict"], others["thresholds"])
     if runs := report.curves("coverage"):
         plot_confidence(folder / "confidence.png", name, runs)
         yield _picture("confidence.png", "How far the score of each model's first seed can be trusted.")

@@ -12,15 +12,8 @@ from pipeline.reports.records import MAIN_VARIANTS, groups, means_by, paired_dif
 from pipeline.reports.table import Table
 
 STANDARD = ("S", "U", "HM", "AUC")
-# The metrics at the validation bias, with their headings.
-DEPLOYED = {
-    "S@val-bias": "seen",
-    "U@val-bias": "unseen",
-    "HM@val-bias": "HM",
-    "accuracy@val-bias": "whole pair",
-    "state@val-bias": "state",
-    "object@val-bias": "object",
-}
+# The metrics at a single bias, with their headings.
+AT_ONE_BIAS = {"S": "seen", "U": "unseen", "HM": "HM", "accuracy": "whole pair", "state": "state", "object": "object"}
 INTERVALS = "Figures are percentages on the test split. With several seeds, each is a mean with its 95% interval."
 
 
@@ -41,16 +34,27 @@ def closed_world_table(frame: pd.DataFrame) -> Table:
     return Table("Closed world", caption + _on_transduction(test), labels, STANDARD, model_rows(test))
 
 
-def deployed_table(frame: pd.DataFrame) -> Table:
+def validation_bias_table(frame: pd.DataFrame) -> Table:
     caption = (
-        "This is `predict`'s accuracy. Table 1 takes the best bias for each figure on the test split itself, "
-        "while `predict` uses one bias, that with the best HM on validation. The whole pair, the state and the object "
+        "The standard protocol takes the best bias for each figure on the test split itself. These figures are at "
+        "one bias, that with the best HM on validation. The whole pair, the state and the object "
         f"count all test images. AUC-exact is AUC over every bias, and not a sample of them. {INTERVALS}"
     )
     test = where(frame, task=OPEN_WORLD, split="test", variant=MAIN_VARIANTS)
     caption += _on_transduction(test)
     labels, rows = ("dataset", "model", "mode"), model_rows(test)
-    return Table("Accuracy at the validation bias", caption, labels, (*DEPLOYED, "AUC-exact"), rows, DEPLOYED)
+    headings = {f"{name}@val-bias": heading for name, heading in AT_ONE_BIAS.items()}
+    return Table("Accuracy at the validation bias", caption, labels, (*headings, "AUC-exact"), rows, headings)
+
+
+def predict_table(frame: pd.DataFrame) -> Table:
+    caption = (
+        "How often `predict` is right without `--unseen-share`. Facet sets its bias by the share of new pairs that it "
+        f"expects, and any other model takes the one with the best HM on validation. {INTERVALS}"
+    )
+    headings = {f"{name}@predict": heading for name, heading in AT_ONE_BIAS.items()}
+    rows = model_rows(where(frame, task=OPEN_WORLD, split="test", variant="full", metric=list(headings)))
+    return Table("The accuracy of the tags", caption, ("dataset", "model", "mode"), tuple(headings), rows, headings)
 
 
 def sad_sp_gains_table(frame: pd.DataFrame) -> Table:

@@ -41,7 +41,8 @@ def gamma_grid(workspace: Workspace, run: Run) -> None:
 def open_evaluator(workspace: Workspace, run: Run) -> tuple[Evaluator, CheckpointMetadata]:
     """Return an evaluator of the run's scores, and the metadata of the checkpoint that gave them."""
     scores, about = read_scores(workspace.scores_file(run))
-    return Evaluator(workspace.manifest(run.dataset), scores), CheckpointMetadata.from_plain(about["card"])
+    evaluator = Evaluator(workspace.manifest(run.dataset), scores, about.get("unseen_share"))
+    return evaluator, CheckpointMetadata.from_plain(about["card"])
 
 
 def best_open_world_run(workspace: Workspace, wanted: RunFilter) -> Run:

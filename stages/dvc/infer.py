@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 
 def infer(workspace: Workspace, run: Run) -> None:
     def make(result: Path) -> None:
+        from pipeline.training.assumed_share import assumed_unseen_share
         from pipeline.training.open_world import TrainedOpenWorld
         from pipeline.training.transductive import Transduction
         from stages.dvc.inputs import open_dataset
@@ -26,6 +27,7 @@ def infer(workspace: Workspace, run: Run) -> None:
         trained = TrainedOpenWorld.load(workspace.weights_file(run))
         about = {"card": trained.metadata.as_plain(), "checkpoint": file_digest(workspace.weights_file(run))}
         data = trained.dataset(open_dataset(workspace, run.dataset))
+        about["unseen_share"] = assumed_unseen_share(trained, data.manifest)
         scores = trained.score(data)
         if data.params.transductive:
             source, blend = data.source(run.entry, trained.metadata), Blend.of(data.params.gamma2, data.params.gamma3)

@@ -47,7 +47,7 @@ def test_all_runs_every_model_cached_and_end_to_end_into_the_papers_tables(finis
     assert set(closed["model"]) == set(MODELS)
     test = read_table(Path("data/raw/toy/manifest.csv")).query("split == 'test'")
     stated = read_table(Path("reports/results.csv")).query(
-        "task == 'open-world' and split == 'test' and metric == 'accuracy@val-bias'"
+        "task == 'open-world' and split == 'test' and metric == 'accuracy@predict'"
     )
     for model, mode in (("kg-sp", "ff"), ("compcos", "ff"), ("facet", "end-to-end")):
         tags = read_table(czsl("predict", "--dataset", "toy", "--model", model, "--mode", mode, *test["image"]).stdout)

@@ -51,7 +51,7 @@ def test_predict_gets_the_accuracy_that_the_report_states(finished, model):
         .set_index("metric")["value"]
     )
     assert list(tags) == ["image", "rank", "state", "object", "score", "seen"]
-    assert accuracy(tags, rows_of("test")) == pytest.approx(stated["accuracy@val-bias"], abs=1e-3)
+    assert accuracy(tags, rows_of("test")) == pytest.approx(stated["accuracy@predict"], abs=1e-3)
     sure = (tags["score"] >= 0.7).values
     assert 100 * sure.mean() == pytest.approx(stated["tagged@0.7"], abs=1e-3)
     assert accuracy(tags[sure], rows_of("test")[sure]) == pytest.approx(stated["accuracy@0.7"], abs=1e-3)

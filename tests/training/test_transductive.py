@@ -1,6 +1,7 @@
 """A trained model adapts to the test photos without their labels, and its rows stand beside the plain ones."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,10 @@ from czsl.models import PairModel, PrimitiveScores, ProductModel, Transductive
 from pipeline.core.storage.digests import value_digest
 from pipeline.data.manifest import ListedPair, Manifest, Row
 from pipeline.evaluation.blend import PAPER_BLEND
-from pipeline.evaluation.scores import EVALUATED_SPLITS
+from pipeline.evaluation.scores import EVALUATED_SPLITS, read_scores
 from pipeline.evaluation.space import CLOSED_WORLD, OPEN_WORLD, PairSpace
 from pipeline.evaluation.strength import Strength
+from pipeline.evaluation.transduction import Unlabelled
 from pipeline.training import open_world, transductive
 from pipeline.training.inference import score_split
 from pipeline.training.sources import CachedSource
@@ -170,3 +172,22 @@ def test_the_documented_mask_and_adaptation_run_end_to_end_and_the_mask_reaches_
     tags = read_table(czsl("predict", "--dataset", "toy", "--model", "masked", photos.parent / "images").stdout)
     assert ("red", "left") not in set(zip(tags["state"], tags["object"], strict=True))
     assert {"red", "left"} <= {*tags["state"], *tags["object"]}
+
+
+@pytest.mark.slow
+def test_a_model_with_adapters_adapts_from_its_tuned_features(workspace, tower, photos, full_strength, monkeypatch):
+    better_of = open_world._better_of
+
+    def with_a_poor_frozen_model(frozen, tuned):
+        return better_of(replace(frozen, metadata=replace(frozen.metadata, merit=-1.0)), tuned)
+
+    monkeypatch.setattr(open_world, "_better_of", with_a_poor_frozen_model)
+    monkeypatch.setattr(Unlabelled, "adapted", lambda unlabelled, *_: unlabelled.blocks())
+    set_params(workspace, models=["facet"], episodic_models=[], modes=["adapters"], transductive=True)
+    set_params(workspace, extract={"backbone": str(tower)}, adapters={"blocks": 1, "epochs": 1, "learning_rate": 0.01})
+    czsl("add", "toy", photos)
+    for stage in ("extract", "embed", "train", "infer"):
+        czsl(stage, "--dataset", "toy")
+    path = Path("data/scores/toy/open-world/facet-adapters-seed0/scores.safetensors")
+    plain, unchanged = (read_scores(path, prefix)[0]["test"].worlds[OPEN_WORLD] for prefix in ("", "transductive/"))
+    np.testing.assert_allclose(unchanged.unseen.score, plain.unseen.score, atol=1e-5)
