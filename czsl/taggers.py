@@ -8,6 +8,7 @@ from pipeline.core.storage.caches import user_cache
 from pipeline.core.storage.paths import expanded
 from pipeline.core.wording import Caller, called_from
 from pipeline.runtime.model_files import read_model
+from pipeline.runtime.stream import Images
 from pipeline.runtime.tagger import Tagger
 from pipeline.training.tagging.opening import open_tagger
 
@@ -23,6 +24,7 @@ def train(
     data: Any,
     *,
     corrections: Sequence[Any] | str | Path = (),
+    unlabelled: Images | None = None,
     model: str = "facet",
     mode: str = "ff",
     seed: int = 0,
@@ -47,13 +49,16 @@ def train(
     no photo yet. The backbone is SigLIP; `extract={"backbone": "timm/resnet18.a1_in1k"}` is much faster.
     `images` is the folder in which to look for a table's photos, and `encoding` that of a table which is not Unicode.
     `attributes` names the columns to learn, of which none need be an object. `mode="adapters"` first tunes a few
-    weights of the backbone, as docs/adapters.md explains.
+    weights of the backbone, as docs/adapters.md explains. `unlabelled` are photos without labels, as `predict` takes
+    them. They are used only if held-out labels show that they help, and the tagger's `summary` says whether they were.
     """
     from pipeline.training.tagging.from_photos import Request, train_on_photos
 
     tables = [data, *(corrections if isinstance(corrections, list | tuple) else [corrections])]
     keywords = params | {"encoding": encoding, "images": images, "attributes": attributes}
-    request = Request(tables, model, mode, seed, refit, device, cache, skip_bad_images, states, objects, keywords)
+    request = Request(
+        tables, model, mode, seed, refit, device, cache, skip_bad_images, states, objects, keywords, unlabelled
+    )
     with called_from(Caller.PYTHON):
         trained, _ = train_on_photos(request)
     return open_tagger(trained, device, expanded(cache) if cache else None)

@@ -14,7 +14,7 @@ from pipeline.core.settings.base import parse
 from pipeline.core.settings.data import Columns, TableOptions, with_photo_defaults
 from pipeline.core.storage.caches import writable_cache
 from pipeline.core.storage.paths import expanded
-from pipeline.core.wording import params_origin
+from pipeline.core.wording import option, params_origin
 from pipeline.data.assemble import Placement, assemble, note_framing
 from pipeline.data.audit import labelled_twice
 from pipeline.data.listing import Listing, warn_of
@@ -31,6 +31,7 @@ from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.review.accuracy import Review
 from pipeline.models.registry import model_entry
 from pipeline.runtime.saved_model import SavedModel
+from pipeline.runtime.stream import Images
 from pipeline.training import open_world
 from pipeline.training.dataset import Dataset
 from pipeline.training.params import ADAPTERS, CACHED, END_TO_END, DatasetParams, Params
@@ -41,6 +42,7 @@ from pipeline.training.tagging.exporting import MeasuredModel, finished_model
 from pipeline.training.tagging.familiarity import familiarity_of
 from pipeline.training.tagging.photos import extracted_datasets, read_photos
 from pipeline.training.tagging.with_adapters import cache_tokens
+from pipeline.training.tagging.with_unlabelled import find_unlabelled
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,13 @@ class Request:
     states: Names | None = None
     objects: Names | None = None
     keywords: dict[str, Any] = field(default_factory=dict)
+    unlabelled: Images | None = None
 
 
 def train_on_photos(request: Request) -> tuple[SavedModel, Review | None]:
     """Return the finished model and, if it is Facet and was cross-validated, its review."""
     columns, options, params = _checked_settings(request)
+    unlabelled = None if request.unlabelled is None else find_unlabelled(request.unlabelled)
     given_names = {"state": request.states, "object": request.objects}
     names = [read_names(given, kind, options.encoding) if given else [] for kind, given in given_names.items()]
     with (
@@ -73,7 +77,8 @@ def train_on_photos(request: Request) -> tuple[SavedModel, Review | None]:
         folder, base = Path(temporary), Path.cwd()
         listing = read_photos(request.tables, columns, request.skip_bad_images, names, folder, cache, options)
         note_framing(listing, lambda: framing_of(params.extract, base))
-        refit = "test" not in {photo.split for photo in listing.photos} if request.refit is None else request.refit
+        has_test = "test" in {photo.split for photo in listing.photos}
+        refit = bool(unlabelled or not has_test) if request.refit is None else request.refit
         cross_validates = refit and request.model == MODEL and request.mode != END_TO_END
         if request.mode == ADAPTERS and len(listing.attributes) > 2 and not cross_validates:
             raise CzslError("Several state columns can share adapters only as Facet with `refit=True`. Use those.")
@@ -106,6 +111,13 @@ def _checked_settings(request: Request) -> tuple[Columns, TableOptions, DatasetP
     model_entry(request.model).reads_text(architecture)
     if request.mode == ADAPTERS:
         require_tower(architecture, "Tuning adapters")
+    is_plain_facet = (request.model, request.mode) == (MODEL, CACHED) and request.refit is not False
+    has_discriminants = params.open_world(MODEL, model_entry(MODEL))[1].model_dump()["discriminant"]
+    if request.unlabelled is not None and not (is_plain_facet and has_discriminants):
+        raise CzslError(
+            f"{option('unlabelled')} needs Facet with its discriminants, refitted on a frozen backbone. Leave it out, "
+            "or the setting that changes those."
+        )
     if len(columns.states) > 1 and request.mode == END_TO_END:
         raise CzslError("Several state columns share one frozen backbone. Leave `mode` out, or name one column.")
     return columns, parse(TableOptions, {key: os.fspath(x) for key, x in options.items() if x}, origin), params
