@@ -1,10 +1,12 @@
 """Give a model that was trained on splits what `fit` takes from its table and its folds: absences and thresholds."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from pipeline.core.errors import CzslError
 from pipeline.core.schema import Schema
 from pipeline.data.absences import objects_without
 from pipeline.data.manifest import Manifest
@@ -13,6 +15,7 @@ from pipeline.data.splits.copies import group_names
 from pipeline.evaluation.scores import finite
 from pipeline.evaluation.top_pairs import row_blocks
 from pipeline.runtime.saved_model import SavedModel
+from pipeline.runtime.thresholds import Thresholds
 from pipeline.training.dataset import Dataset
 from pipeline.training.folds import fold_seeds
 from pipeline.training.tagging.fold_scores import SCORES_AT_ONCE, HeldOutScores
@@ -33,17 +36,22 @@ def completed_from_splits(model: SavedModel, datasets: Sequence[Dataset], was_re
     table = _table_of(model.schema, [data.manifest for data in datasets])
     if table is None:
         return model
-    model, features = replace(model, schema=table.schema), datasets[0].features
-    if was_refitted or model.is_fine_tuned or not features.exists() or datasets[0].spec.digest != model.spec.digest:
-        return model
+    model = replace(model, schema=table.schema)
+    if not (was_refitted or model.is_fine_tuned):
+        with contextlib.suppress(CzslError, OSError):  # a workspace's model tags even if its features are gone or stale
+            return replace(model, thresholds=_thresholds(model, table, datasets))
+    return model
+
+
+def _thresholds(model: SavedModel, table: PhotoTable, datasets: Sequence[Dataset]) -> Thresholds | None:
     groups = group_names(datasets[0].manifest.rows)
     rows, seeds = _validation_rows(datasets), fold_seeds(groups)
-    if not len(rows):
-        return model
+    if not len(rows) or datasets[0].spec.digest != model.spec.digest:
+        return None
     most = max(1, min(MOST_PHOTOS, MOST_SCORES // sum(space.size for space in model.open_world)))
     rows = rows[seeds[rows] <= np.sort(seeds[rows])[:most][-1]]
     scores = _ValidationScores(model, table, rows, features_of(datasets[0], rows, model.spec.arrays))
-    return replace(model, thresholds=fit_thresholds(scores.at, table, groups, None)[0])
+    return fit_thresholds(scores.at, table, groups, None)[0]
 
 
 def _table_of(schema: Schema, views: Sequence[Manifest]) -> PhotoTable | None:
