@@ -19,20 +19,29 @@ from pipeline.training.tagging.exporting import MeasuredModel, finished_model
 from pipeline.training.tagging.familiarity import familiarity_of
 from pipeline.training.tagging.promises import fit_thresholds, publishing_sentences
 from pipeline.training.tagging.with_adapters import cross_validate_adapters
+from pipeline.training.tagging.with_unlabelled import Photos, cross_validate_unlabelled
 
 
 def fit_facet(
-    listing: Listing, table: PhotoTable, datasets: Sequence[Dataset], seed: int, adapters: bool = False
+    listing: Listing,
+    table: PhotoTable,
+    datasets: Sequence[Dataset],
+    seed: int,
+    adapters: bool = False,
+    unlabelled: Photos | None = None,
 ) -> tuple[SavedModel, Review]:
     """Return the model and its review. `table` has the listing's photos, all in train, and `datasets` are its views.
 
-    With `adapters`, the backbone is tuned too, if that helps.
+    With `adapters`, the backbone is tuned too, if that helps. So are `unlabelled` photos used.
     """
     lookalikes, notes = lookalikes_in(listing, datasets[0])
     groups = lookalikes.groups
     is_test = np.array([photo.split == "test" for photo in listing.photos])
     if adapters:
         datasets, result, note = cross_validate_adapters(table, datasets, groups, seed, is_test)
+        notes.append(note)
+    elif unlabelled:
+        datasets, result, note = cross_validate_unlabelled(table, datasets, groups, seed, is_test, unlabelled)
         notes.append(note)
     else:
         result = cross_validate(table, datasets, groups, seed, is_test)
