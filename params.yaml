@@ -112,7 +112,7 @@ adapters:
   epochs: 3
   photos_per_pair: 200
   batch_size: 32
-  learning_rate: 5.0e-4
+  learning_rate: 1.0e-3
   least_crop_area: 0.7
 
 end_to_end:

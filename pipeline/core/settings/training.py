@@ -59,5 +59,5 @@ class AdapterSettings(Settings):
     epochs: Count = 3
     photos_per_pair: Count | None = 200
     batch_size: Count = 32
-    learning_rate: Positive = 5e-4
+    learning_rate: Positive = 1e-3
     least_crop_area: Annotated[float, Field(gt=0, le=1)] = 0.7
