@@ -10,7 +10,6 @@ import torch
 from pipeline.core.errors import CzslError
 from pipeline.core.schema import Schema
 from pipeline.core.storage.arrays import under
-from pipeline.data.manifest import Manifest
 from pipeline.encoders.features.kept import cached_graph
 from pipeline.encoders.features.networks import usable_graph
 from pipeline.encoders.features.versions import store_folder
@@ -20,16 +19,15 @@ from pipeline.evaluation.calibration import Calibration
 from pipeline.evaluation.evaluator import Evaluator
 from pipeline.evaluation.operating_points import OperatingPoints
 from pipeline.evaluation.protocol import Metrics
-from pipeline.evaluation.unseen_share import expected_unseen_share
-from pipeline.models.base import LabelEmbeddings, StackedModel
+from pipeline.models.base import LabelEmbeddings
 from pipeline.models.registry import model_entry
 from pipeline.runtime.familiarity import Familiarity
 from pipeline.runtime.head import Head
 from pipeline.runtime.saved_model import SavedModel
+from pipeline.training.assumed_share import assumed_unseen_share
 from pipeline.training.building import TrainedModel
 from pipeline.training.checkpoint import CheckpointMetadata
 from pipeline.training.dataset import Dataset
-from pipeline.training.frozen import head_of
 from pipeline.training.open_world import build_model
 from pipeline.training.state import as_arrays
 from pipeline.training.tagging.answer_graph import trace_answer
@@ -46,18 +44,13 @@ class MeasuredModel(NamedTuple):
 
     @classmethod
     def on_splits(cls, trained: TrainedModel, evaluator: Evaluator, gamma: tuple[float, float]) -> "MeasuredModel":
-        """Take the calibration from the val split, and the metrics from val and test.
-
-        Stacking leaves seen and unseen pairs weighing alike, so such a model gets its bias by Bayes' rule, as in `fit`.
-        Any other takes it from val, and so does one whose experts an earlier release weighed.
-        """
-        blend, head, manifest = Blend.of(*gamma), head_of(trained.model), evaluator.manifest
+        """Take the calibration from the val split, and the metrics from val and test."""
+        blend, share = Blend.of(*gamma), assumed_unseen_share(trained, evaluator.manifest)
         val, test = (evaluator.evaluation(split, blend) for split in ("val", "test"))
-        if isinstance(head, StackedModel) and set(trained.metadata.chosen) == set(head.stacked()):
-            learnt = Manifest([row for row in manifest.rows if row.split == "train"], manifest.folder)
-            points = OperatingPoints.by_bayes_rule(expected_unseen_share(learnt), evaluator.outcomes("val", blend))
-        else:
+        if share is None:
             points = OperatingPoints.from_curve(val.exact_curve(), evaluator.outcomes("val", blend))
+        else:
+            points = OperatingPoints.by_bayes_rule(share, evaluator.outcomes("val", blend))
         return cls(trained, points, {"val": val.metrics(), "test": test.metrics()}, gamma)
 
     @classmethod
