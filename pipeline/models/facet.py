@@ -24,6 +24,8 @@ from pipeline.runtime.spec import LAST_STAGE
 
 # The name of the one discriminant that is left once `DISCRIMINANTS` have been added up at their weights.
 MERGED = "discriminant"
+# The name of the discriminant that `add_discriminant` adds to those.
+ADDED = "added_discriminant"
 VIEWS = {"early": ("stem", "stage1", "stage2"), "late": ("stage3", "features")}
 # The weights that hold until held-out images say otherwise. The discriminants' are divided by the width that they read.
 PRIOR = {"network": 0.1, "regression": 0.4, "kernel": 1.0, "text": 0.5, "own": 0.02}
@@ -178,6 +180,16 @@ class Facet(StackedModel):
             own_weights, self.own_effects.offsets = by_ridge[-1].own_effects()
             self.own_effects.pairs, self.own_effects.weights = own.pairs, in_full_width(own_weights)
 
+    def add_discriminant(self, weights: Tensor, offsets: Tensor, share: float, text_weight: float) -> None:
+        """After `prepare`, add a discriminant of the standardised values that corrects the text at `text_weight`.
+
+        It gets that `share` of the prior weights. Their shapes are those of `MERGED`'s, with which it is later merged.
+        """
+        for name in self.stacked():
+            self.get_buffer(name).mul_(1 - share).add_(share * text_weight * (name in ("text_state", "text_object")))
+        self.register_buffer(ADDED, weights.new_tensor(share), persistent=False)
+        self.weights, self.offsets = torch.cat([self.weights, weights], 1), torch.cat([self.offsets, offsets[None]])
+
     def _fit_kernels(self, passes: Passes, landmark_count: int) -> None:
         sums = {view: NystromSums(view.random_landmarks(landmark_count), sum(self._shape)) for view in self._views()}
         for batch in passes():
@@ -257,7 +269,7 @@ class Facet(StackedModel):
 
     @property
     def _discriminants(self) -> tuple[str, ...]:
-        return DISCRIMINANTS if len(self.offsets) > 1 else (MERGED,)
+        return (*DISCRIMINANTS, ADDED)[: len(self.offsets)] if len(self.offsets) > 1 else (MERGED,)
 
     def _make_room(self, discriminants: int) -> None:
         if discriminants != len(self.offsets):
