@@ -48,7 +48,7 @@ def choose_model(options: dict[str, Any], tables: TableOptions, paths: Sequence[
     if options["dataset"]:
         from stages.commands.workspace_model import model_to_tag_with
 
-        workspace, model = model_to_tag_with({key: options[key] for key in RUN_OPTIONS}, options["device"])[:2]
+        workspace, model = model_to_tag_with({key: options[key] for key in RUN_OPTIONS}, options["device"])
         return ChosenModel(
             model, workspace.params.device, options["cache"] or workspace.cache, ["--from=EXPORTED-MODEL"]
         )

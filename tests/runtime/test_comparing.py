@@ -1,15 +1,18 @@
 """`czsl-stage test`, the record of training photos, the table of near copies, and `--fill` with a real model."""
 
+import importlib.util
 import itertools
 import os
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 from scipy.stats import t as student
+from test_without_torch import runtime_packages, without_torch  # noqa: F401 (the first is a fixture)
 from toys import czsl, error_of, picture, read_table, write_table
 
 import czsl as api
@@ -271,3 +274,15 @@ def test_predict_fill_and_test_publish_the_same_labels_at_a_precision(shop):
     right = (tags["state"] == [row[2] for row in rows])[is_given].mean()
     report = czsl("test", *flags, "check.csv").stdout
     assert f"good gives 'Dye' for {is_given.mean():.0%} of the products, and {right:.0%} (" in report
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "darwin", reason="a Mac may always have a GPU, and torch is asked")
+def test_fill_needs_only_the_runtime_group_and_test_three_more_packages(shop, runtime_packages):  # noqa: F811
+    arguments = "--from", "good", "--sheet", "check.csv", "--fill", "--output", "out.xlsx"
+    done = without_torch("predict", *arguments, packages=runtime_packages)
+    assert done.returncode == 0, done.stderr
+    for package in ("scipy", "imagehash", "h5py"):
+        (runtime_packages / package).symlink_to(Path(importlib.util.find_spec(package).origin).parent)
+    done = without_torch("test", "--from", "good", "out.xlsx", packages=runtime_packages)
+    assert done.stdout == czsl("test", "--from", "good", "out.xlsx").stdout, done.stderr

@@ -30,6 +30,7 @@ from pipeline.runtime.saved_model import SavedModel
 from pipeline.runtime.sure_tags import SureTags
 from pipeline.runtime.tags import Scored
 from pipeline.runtime.thresholds import Thresholds
+from pipeline.runtime.value_sets import ValueEvidence
 
 COLOURS, FABRICS, KINDS = ["red", "navy blue", "tan"], ["felt", "silk", "wool"], ["hat", "bag"]
 # The probabilities of the pairs, as (colours, kinds), on the photo of each name.
@@ -124,6 +125,19 @@ def test_under_a_precision_an_informed_tag_must_pass_the_threshold_for_informed_
     text, notes = fill(sheet, thresholds=(0.54, 0.9))
     assert [line.split(",", 2)[2] for line in text.decode().splitlines()[1:]] == ["red,", ",bag", "red,hat", "red,coat"]
     assert "1 left blank (line 3), since the model is not sure enough" in notes
+
+
+def test_several_values_are_written_with_the_columns_own_separator_and_each_known_one_is_checked():
+    schema = Schema([Attribute("colour", COLOURS, several=True), Attribute("kind", KINDS)])
+    Path("sheet.csv").write_text("image,colour,kind\nred-hat.jpg,,hat\neither.jpg,Red|navy blue,\n")
+    sheet = BlankSheet(Path("sheet.csv"), None, Columns(), TableOptions(), schema)
+    filler = Filler(sheet, Answerer(schema, [PairSpace(3, 2, np.arange(6))]))
+    red_and_tan = {0: ValueEvidence(np.array([[6.0, -6.0, 6.0]]), 0.0, np.zeros(3))}
+    for items in sheet.products:
+        photo = Path(items[0].photos[0])
+        filler.add(items, [Scored([photo], [np.reshape(PHOTOS[photo.stem], (1, 6))], np.array([False]), red_and_tan)])
+    assert filler.content() == b"image,colour,kind\nred-hat.jpg,Red|tan,hat\neither.jpg,Red|navy blue,hat\n"
+    assert "doubts 1 known cell, and has changed none:|  line 3: 'colour' is 'navy blue'" in "|".join(filler.notes())
 
 
 def test_a_products_other_rows_are_known_unless_they_disagree():
@@ -256,6 +270,15 @@ def test_a_workbook_keeps_its_tabs_types_styles_formulas_and_their_results(diale
     changed = {Path(name).name for name in old.namelist() if old.read(name) != new.read(name)}
     assert (new.namelist(), changed - {"workbook.xml"}) == (old.namelist(), {"sheet1.xml", "sheet3.xml"})
     assert openpyxl.load_workbook(io.BytesIO(content), read_only=True)["Sheet"].max_column == 5
+
+
+def test_a_label_from_a_formula_that_was_never_calculated_is_refused():
+    book = openpyxl.Workbook()
+    for row in [["sku", "image", "colour"], [1, "red-hat.jpg", "=Z1"], [1, "red-hat.jpg"]]:
+        book.active.append(row)
+    book.save("book.xlsx")
+    with pytest.raises(CzslError, match="line 2: 'colour' holds the formula =Z1"):
+        fill(Path("book.xlsx"))
 
 
 def test_a_workbooks_column_of_numbers_gets_numbers_and_the_workbook_can_be_printed():

@@ -30,7 +30,7 @@ SAME, COPY, PRODUCT, SHOT, SIBLING = (
     "in training",
     "resized or resaved from a training photo",
     "under the id of a training product",
-    "shot again from a training photo",
+    "as like a training photo as a repeated shot is",
     "of the same product as one of those",
 )
 

@@ -105,8 +105,9 @@ class Filler:
                 continue
             photo = self._sheet.photos.unmatched.get(str(scored.images[0]), [str(scored.images[0])])[0]
             for _, value, probability, rival in self._answerer.doubts(scored, item.known, place):
+                chance = f"{probability:.1%}" if probability >= 0.001 else "under 0.1%"
                 sentence = (
-                    f"{line.place}: '{self._layout.columns[place]}' is '{value}' ({probability:.1%} likely), and "
+                    f"{line.place}: '{self._layout.columns[place]}' is '{value}' ({chance} likely), and "
                     f"{os.path.basename(photo)} looks '{rival}'."  # noqa: PTH119 (it may be a web address)
                 )
                 self._doubts.append((probability, sentence))

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from pipeline.data.listing import tidy
 from pipeline.data.reading.columns import ABSENT, column_key, flag_for, wanted_by
 from pipeline.data.reading.grids import Line
 from pipeline.data.reading.header import Table
-from pipeline.data.reading.values import UncalculatedFormula, is_spreadsheet_error, listed_in
+from pipeline.data.reading.values import is_spreadsheet_error, listed_in
 
 
 class LeftBlankError(Exception):
@@ -54,10 +54,12 @@ class Layout:
         self._separator = cache(self._separator_in)
         self.columns = self._find_columns(flags)
         self.added = [name for name in self.columns.values() if name not in table.header]
+        positions = {name: view.header.index(name) for name in self.columns.values() if name in view.header}
+        self._labelled = replace(view, positions=positions)
 
     def row(self, line: Line, photos: Sequence[str]) -> Row:
-        """Return one of the view's lines with its values. A formula without a result counts as a value."""
-        cells = dict(zip(self.view.header, line.cells, strict=True))
+        """Return one of the view's lines with its values."""
+        cells = self._labelled.record(line)
         values = {x: _values(self.schema.attributes[x], cells.get(name, "")) for x, name in self.columns.items()}
         return Row(line, photos, values)
 
@@ -167,8 +169,6 @@ def known_in(row: Row) -> dict[int, list[str]]:
 
 
 def _values(attribute: Attribute, cell: str) -> list[str]:
-    if isinstance(cell, UncalculatedFormula):
-        return [cell]
     text = tidy(cell)
     listed = listed_in(text)
     if listed is not None:
