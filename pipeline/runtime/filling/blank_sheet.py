@@ -14,7 +14,8 @@ from pipeline.data.reading.shops import is_shopify, is_woocommerce, shopify_tabl
 from pipeline.runtime.filling.edited_workbook import EditedWorkbook
 from pipeline.runtime.filling.layout import Layout
 from pipeline.runtime.filling.outputs import EditedText, NewText, NewWorkbook, Output
-from pipeline.runtime.filling.shop_layouts import ShopifyLayout, WooCommerceLayout
+from pipeline.runtime.filling.shopify import ShopifyLayout
+from pipeline.runtime.filling.woocommerce import WooCommerceLayout
 from pipeline.runtime.sheet import RowPhotos, open_sheet
 
 # The delimiter of a table that is written anew. A CSV file keeps its own.
