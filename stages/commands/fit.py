@@ -30,6 +30,13 @@ from stages.commands.source_options import source_from, source_options
 @click.option("--backbone", metavar="NAME", help="A pretrained image model: its hub name or folder. Default: SigLIP.")
 @click.option("--fast", is_flag=True, help="Run several times as fast, and a little less accurately.")
 @click.option("--adapters", is_flag=True, help="Also tune the backbone. It is slow, and kept only if it helps.")
+@click.option(
+    "--unlabelled",
+    metavar="PHOTOS",
+    type=PATH,
+    multiple=True,
+    help="A folder of photos without labels. They are used only if they help.",
+)
 @cache_option
 @device_option
 def command(data: list[str], folder: Path, backbone: str | None, fast: bool, **options: Any) -> None:
@@ -58,6 +65,7 @@ def command(data: list[str], folder: Path, backbone: str | None, fast: bool, **o
             states=source.states,
             objects=source.objects,
             keywords=keywords,
+            unlabelled=options["unlabelled"] or None,
         )
         model, review = train_on_photos(request)
         assert review is not None
