@@ -73,9 +73,9 @@ def summary(cells: pd.DataFrame) -> Iterator[dict[str, str]]:
 @click.command(help=__doc__)
 @click.argument("table", type=click.Path(exists=True, path_type=Path))
 @click.argument("folder", type=click.Path(path_type=Path))
-@click.option("--splits", default=10, show_default=True)
+@click.option("--splits", default=5, show_default=True)
 @click.option("--labelled", default=1000, show_default=True, help="Rows to train on.")
-@click.option("--blank", default=1000, show_default=True, help="Rows to fill.")
+@click.option("--blank", default=800, show_default=True, help="Rows to fill.")
 def main(table: Path, folder: Path, splits: int, labelled: int, blank: int) -> None:
     rows = pd.read_csv(table, keep_default_na=False)[["image", *COLUMNS]]
     rows["image"] = [str(table.parent.absolute() / image) for image in rows["image"]]
