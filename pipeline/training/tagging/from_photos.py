@@ -40,6 +40,7 @@ from pipeline.training.tagging.cross_validated import fit_facet
 from pipeline.training.tagging.cross_validation import MODEL
 from pipeline.training.tagging.exporting import MeasuredModel, finished_model
 from pipeline.training.tagging.familiarity import familiarity_of
+from pipeline.training.tagging.from_splits import completed_from_splits
 from pipeline.training.tagging.photos import extracted_datasets, read_photos
 from pipeline.training.tagging.with_adapters import cache_tokens
 from pipeline.training.tagging.with_unlabelled import find_unlabelled
@@ -90,10 +91,11 @@ def train_on_photos(request: Request) -> tuple[SavedModel, Review | None]:
             cache_tokens(views[0], params, base, cache, request.device)
         datasets = extracted_datasets(views, params, base, folder, cache, request.device)
         if cross_validates:
-            return fit_facet(listing, table, datasets, request.seed, request.mode == ADAPTERS)
+            return fit_facet(listing, table, datasets, request.seed, request.mode == ADAPTERS, unlabelled)
         models = [_measured_on_splits(data, request, refit) for data in datasets]
         familiarity = familiarity_of(datasets[0], group_names(views[0].rows, listing.copies), models[0].trained, refit)
-        return finished_model(table.schema, models, datasets[0], familiarity), None
+        model = finished_model(table.schema, models, datasets[0], familiarity)
+        return completed_from_splits(model, datasets, refit), None
 
 
 def _checked_settings(request: Request) -> tuple[Columns, TableOptions, DatasetParams]:
