@@ -81,16 +81,17 @@ def take_screenshot(link: str, truth: Truth, file: Path) -> None:
     with sync_playwright() as driver:
         browser = driver.chromium.launch(executable_path=shutil.which(os.environ.get("CZSL_BROWSER", "chromium")))
         page = browser.new_page(viewport=WINDOW)
+        page.set_default_timeout(120_000)
         page.goto(link)
         cards = page.locator("#grid .card")
-        expect(cards).to_have_count(24, timeout=60_000)
+        expect(cards).to_have_count(24, timeout=120_000)
         for card in cards.all()[:CARDS_LABELLED]:
             for key, label in zip("12", truth[card.locator(".name").inner_text()], strict=True):
                 page.keyboard.press(key)
                 page.keyboard.type(label)
                 page.keyboard.press("Enter")
             page.keyboard.press("Enter")
-        expect(cards.locator(".is-saved")).to_have_count(CARDS_LABELLED, timeout=60_000)
+        expect(cards.locator(".is-saved")).to_have_count(CARDS_LABELLED, timeout=120_000)
         page.wait_for_function("() => [...document.images].every((image) => image.complete)")
         page.screenshot(path=file)
 
