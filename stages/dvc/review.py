@@ -64,12 +64,12 @@ def command_to_correct(workspace: Workspace, dataset: str) -> str:
 
 
 def _test_tags(workspace: Workspace, run: Run) -> HeldOutTags:
-    """Return the run's tags of the test split, with the bias and the calibration that are best on validation."""
+    """Return the run's tags of the test split, with the bias and the calibration that `predict` takes."""
     evaluator, _ = open_evaluator(workspace, run)
     blend, rows = Blend.of(*gamma_of(workspace, run)), evaluator.manifest.indices("test")
-    bias = evaluator.evaluation("val", blend).exact_curve().best_bias()
-    on_val, on_test = evaluator.outcomes("val", blend), evaluator.outcomes("test", blend)
-    scores = on_val.calibration(bias)(on_test.first_tags(bias)[0]) if on_val and on_test else np.zeros(len(rows))
+    bias, calibration = evaluator.operating_point(blend)
+    on_test = evaluator.outcomes("test", blend)
+    scores = calibration(on_test.first_tags(bias)[0]) if on_test else np.zeros(len(rows))
     test = evaluator.evaluation("test", blend)
     labels = PhotoTable.of_manifest(evaluator.manifest).labels[rows]
     tags = np.stack(np.divmod(test.top_pairs.predict(bias), test.space.objects), axis=1)
