@@ -31,6 +31,8 @@ VIEWS = {"early": ("stem", "stage1", "stage2"), "late": ("stage3", "features")}
 PRIOR = {"network": 0.1, "regression": 0.4, "kernel": 1.0, "text": 0.5, "own": 0.02}
 PRIOR |= {"feasibility": 0.2, "counts": 0.05, "seen": 1.0}
 DISCRIMINANT_PRIOR = (0.0, 0.0, 0.0, 120.0)
+# A label that no labelled photo shows is probably a rare one, so this is taken off its log-odds.
+NO_PHOTO_PENALTY = 1.0
 # With fewer images than this share of the width, the discriminants are solved in their span: the same, and faster.
 SPAN_SHARE = 0.5
 
@@ -81,6 +83,7 @@ class Facet(StackedModel):
             embedding = chosen_columns(problem.array_widths, [LAST_STAGE], ["mean"])[LAST_STAGE]
             self.register_buffer("embedding", embedding, persistent=False)
             self.register_buffer("text", torch.cat(problem.labels))
+            self.register_buffer("no_photo_penalty", torch.tensor(NO_PHOTO_PENALTY))
             self.register_buffer("feasible_by_name", feasibility(is_seen, *problem.labels))
         self._register_weights(len(columns))
 
@@ -257,7 +260,8 @@ class Facet(StackedModel):
         if len(own_pairs):
             logits = logits + self.own_effects.on_all_pairs(own, self.is_seen.numel()).view(-1, *self._shape)
         if self._has_text:
-            state_text, object_text = evidence[:, -len(self.text) :].split(self._shape, dim=1)
+            text = evidence[:, -len(self.text) :] - self.get_buffer("no_photo_penalty") * (self.log_counts == 0)
+            state_text, object_text = text.split(self._shape, dim=1)
             logits = by_name_alone(logits, state_text, self.is_seen.any(1))
             logits = by_name_alone(logits.transpose(1, 2), object_text, self.is_seen.any(0)).transpose(1, 2)
         return logits.flatten(1)

@@ -25,6 +25,8 @@ ENOUGH_PAIRS = 50
 MOST_IMAGES, MOST_LABEL_SCORES = 3000, 4_000_000
 # The pull towards the prior weights, which is divided by the number of held-out pairs.
 PRIOR_STRENGTH = 3.0
+# With fewer held-out images than this the pull grows quickly, since a dozen weights would fit their noise.
+FEW_IMAGES = 100
 # The pull counts a prior as at most this spread of logits, or an expert that is loud and wrong could not be dropped.
 LOUDEST_PRIOR = 3.0
 
@@ -168,6 +170,7 @@ def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, f
     shares = [torch.where(part.shows_seen, *per_image).cpu().double() for part in held_out]
     bias = math.log(LEAST_SHARE / (1 - LEAST_SHARE))
     strength = PRIOR_STRENGTH / sum(len(part.pairs.unique()) for part in held_out)
+    strength *= 1 + (FEW_IMAGES / (seen + unseen)) ** 2
     # Each weight is measured by the spread of the logits that it gives, so that one strength suits all.
     spreads = torch.tensor([np.mean([_spread(part, prior, name) for part in held_out]) + 1e-6 for name in prior])
     priors = torch.tensor(list(prior.values()), dtype=torch.float64)

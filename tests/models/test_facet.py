@@ -30,7 +30,7 @@ from pipeline.training.episodic_loop import meta_train, validation_metrics
 from pipeline.training.folds import folds_outside_test
 from pipeline.training.loop import fit, validate
 from pipeline.training.sources import CachedSource, passes_over
-from pipeline.training.stacking import cross_entropies, held_out_evidence, prior_weights, stacked_weights
+from pipeline.training.stacking import HeldOut, cross_entropies, held_out_evidence, prior_weights, stacked_weights
 from pipeline.training.tagging.familiarity import fit_familiarity
 from pipeline.training.tuning import set_choices
 
@@ -375,3 +375,15 @@ def test_familiarity_holds_neither_the_span_of_few_photos_nor_the_only_photo_of_
         assert roc_auc_score(is_trained[~is_rare], -np.linalg.norm(values[~is_rare] @ whitening, axis=1)) < 0.8
     means = normalize(torch.tensor(stored.means @ np.linalg.inv(stored.within))).numpy()
     assert (values[is_trained] @ means.T).max() < 0.7
+
+
+def test_a_handful_of_held_out_photos_hardly_moves_the_weights_and_many_do():
+    features = additive_features(MANIFEST, 60, noise=3.0)
+    model, source = facet(features)
+    prior, rows = prior_weights(model), np.setdiff1d(np.arange(len(features)), MANIFEST.indices("train"))
+
+    def largest_move(rows):
+        chosen = stacked_weights([HeldOut.of(model, source, MANIFEST, rows)], prior)
+        return max(abs(chosen[name] - prior[name]) for name in prior)
+
+    assert largest_move(rows[:: len(rows) // 6]) < 0.1 < largest_move(rows)
