@@ -1,4 +1,4 @@
-"""How quick the labelling app is, as rows of docs/figures/review.csv. It runs the real server, and asks over HTTP."""
+"""How quick the labelling app is, as rows of CSV. It runs the real server, and asks over HTTP."""
 
 import contextlib
 import io
@@ -111,6 +111,9 @@ def large(folder: Path, states: str, objects: str) -> None:
                 f"a decision on {PAGE} cards": lambda: decide(PAGE),
             }
         )
+    _label(session, range(next(to_do), PHOTOS - ROUNDS), names)
+    last = iter(range(PHOTOS - ROUNDS, PHOTOS))
+    _report({"saving a decision to a file of 50,000 rows": lambda: _label(session, [next(last)], names)})
 
 
 @dataclass
@@ -142,7 +145,7 @@ def _make_photos(folder: Path) -> None:
             (folder / f"IMG_{number:05}.jpg").write_bytes(content.getvalue() + str(number).encode())
 
 
-def _label(session: Session, products: range, names: tuple[list[str], list[str]]) -> None:
+def _label(session: Session, products: Sequence[int], names: tuple[list[str], list[str]]) -> None:
     pairs = (_pair_of(product, *map(len, names)) for product in products)
     decisions = [Decision(x, ["", ""], [names[0][s], names[1][o]]) for x, (s, o) in zip(products, pairs, strict=True)]
     session.edit(lambda editor: editor.decide(decisions))
@@ -177,7 +180,7 @@ def _report(requests_by_title: dict[str, Callable[[], object]]) -> None:
             milliseconds[title].append(1000 * (time.perf_counter() - start))
             time.sleep(0.1)
     for title, times in milliseconds.items():
-        click.echo(f"{title},{statistics.median(times):.0f} ms,{max(times):.0f} ms")
+        click.echo(f'"{title}",{statistics.median(times):.0f} ms,{max(times):.0f} ms')
 
 
 if __name__ == "__main__":

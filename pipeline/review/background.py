@@ -135,6 +135,8 @@ class BackgroundModel:
             for done in self.learner.encode(product for product in in_turn if product is not None):
                 self.encoded = done
                 self._ask_for_refit()
+                with self._changed:  # the first refit may have names to read, and no card can come before that
+                    self._changed.wait_for(lambda: self.opinion or self.error or self._is_stopping)
                 if self._is_stopping:
                     break
 

@@ -69,6 +69,7 @@ def open_session(start: Start) -> Session:
     catalogue = Catalogue.of(sheet, filter(None, [*photos, *group_of]), group_of)
     if not catalogue.products:
         raise CzslError("There are no photos to label. Give a folder that has some, or a --sheet that lists them.")
+    _ = catalogue.search_texts  # it is computed here, so that the first search does not wait for it
     places.photos = dict.fromkeys(catalogue.products_of)
     of_model = _attributes_of_model(start.model, attributes)
     session = Session(file, catalogue, places, attributes, [attributes[x] for x in of_model if of_model[x].several])
