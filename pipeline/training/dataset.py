@@ -42,7 +42,8 @@ class Dataset:
 
     Relative paths in the params start at `base`. Features beyond `memory_gb` are read from a copy in `scratch`.
     Without `text_vectors`, those of the backbone's text tower are made when they are needed, and kept in `cache`.
-    With `adapters`, the features and the encoder are those of the tuned tower.
+    With `adapters`, the features and the encoder are those of the tuned tower. `add_experts` is given each model
+    that has been prepared, with this dataset, its source and the fold.
     """
 
     manifest: Manifest
@@ -56,6 +57,7 @@ class Dataset:
     memory_gb: float | None = None
     text_vectors: Callable[[], LabelVectors] | None = None
     adapters: Adapters | None = None
+    add_experts: Callable[[Any, "Dataset", Source, Manifest], None] | None = None
 
     @property
     def tuned_folder(self) -> Path:

@@ -139,6 +139,8 @@ def _prepared(
     encoder = data.encoder(metadata.recipe) if metadata.end_to_end else None
     model = build_model(metadata, encoder, data.labels(entry) if metadata.labels else None, data.prompting())
     prepare_model(model.to(source.device).eval(), data, entry, source, fold.indices("train"), warm_start)
+    if data.add_experts:
+        data.add_experts(model, data, source, fold)
     return model
 
 

@@ -20,6 +20,7 @@ from pipeline.training.checkpoint import CHECKPOINT, CheckpointMetadata, read_me
 from pipeline.training.params import CACHED
 from pipeline.training.tagging.exporting import MeasuredModel, finished_model
 from pipeline.training.tagging.familiarity import familiarity_of
+from pipeline.training.tagging.from_splits import completed_from_splits
 from stages.dvc.checkpoints import checkpoint_of
 from stages.dvc.download import require_current_manifest
 from stages.dvc.evaluate import best_open_world_run, gamma_of, open_evaluator
@@ -53,7 +54,8 @@ def workspace_model(workspace: Workspace, wanted: RunFilter, refit: bool = False
     workspace.store_folder(models[0].trained.metadata.recipe)  # the backbone's graph may still be in .scratch
     familiarity = _familiarity(workspace, runs[0], models[0].trained, refit)
     schema = _schema(workspace, datasets, [model.trained.metadata for model in models])
-    return finished_model(schema, models, open_dataset(workspace, wanted.dataset), familiarity)
+    opened = [open_dataset(workspace, name) for name in datasets]
+    return completed_from_splits(finished_model(schema, models, opened[0], familiarity), opened, refit)
 
 
 def _best_run(workspace: Workspace, wanted: RunFilter) -> Run:
