@@ -9,19 +9,20 @@ import http.client
 import itertools
 import json
 import re
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import click
 import psutil
-from measuring import timed
+from measuring import Timed, in_turns, timed
 from urllib3 import encode_multipart_formdata
 
+from pipeline.core.hardware import let_idle_threads_sleep
 from pipeline.data.images.files import find_images
 from pipeline.runtime.model_files import read_model
 from pipeline.training.tagging.opening import open_tagger
@@ -44,23 +45,54 @@ def served(model: Path) -> Iterator[tuple[str, psutil.Process]]:
             server.terminate()
 
 
-def answer(host: str, path: str, photo: Path | None = None) -> dict:
-    """Return the JSON of a request on a new connection, which posts the photo if there is one."""
-    with contextlib.closing(http.client.HTTPConnection(host)) as connection:
-        if photo:
-            body, content_type = encode_multipart_formdata({"image": (photo.name, photo.read_bytes())})
-            connection.request("POST", path, body, {"Content-Type": content_type})
-        else:
-            connection.request("GET", path)
-        response = connection.getresponse()
-        if response.status != 200:
-            raise click.ClickException(f"The server answered {response.status}: {response.read().decode()}")
-        return json.load(response)
+def answer(connection: http.client.HTTPConnection, photo: Path | None = None) -> dict:
+    """Return the JSON of /predict for the photo, or without one that of /health."""
+    if photo:
+        body, content_type = encode_multipart_formdata({"image": (photo.name, photo.read_bytes())})
+        connection.request("POST", "/predict", body, {"Content-Type": content_type})
+    else:
+        connection.request("GET", "/health")
+    response = connection.getresponse()
+    if response.status != 200:
+        raise click.ClickException(f"The server answered {response.status}: {response.read().decode()}")
+    return json.load(response)
 
 
 def served_scores(host: str, photos: Sequence[Path]) -> list[float]:
+    """Return each photo's score. A client keeps its connection, and takes the next photo when it has an answer."""
+    waiting, scores = iter(list(enumerate(photos))), [0.0] * len(photos)
+
+    def client(_: int) -> None:
+        with contextlib.closing(http.client.HTTPConnection(host)) as connection:
+            for place, photo in waiting:
+                scores[place] = answer(connection, photo)["results"][0]["score"]
+
     with ThreadPoolExecutor(CLIENTS) as clients:
-        return [x["results"][0]["score"] for x in clients.map(lambda photo: answer(host, "/predict", photo), photos)]
+        list(clients.map(client, range(CLIENTS)))
+    return scores
+
+
+def rounds_of_predict(model: Path, photos: Sequence[Path]) -> Iterator[Timed]:
+    tagger = open_tagger(read_model(model), "cpu")
+    tagger.predict(photos[:CLIENTS])
+    while True:
+        yield timed(lambda: [tag.score for tag in tagger.predict(photos)], len(photos))
+
+
+def rounds_of_serve(host: str, photos: Sequence[Path]) -> Iterator[Timed]:
+    served_scores(host, photos[:CLIENTS])
+    while True:
+        yield timed(lambda: served_scores(host, photos), len(photos))
+
+
+def longest_health_check(host: str, photos: Sequence[Path]) -> float:
+    """Return the most seconds that /health takes while the clients send the photos."""
+    with ThreadPoolExecutor(1) as pool, contextlib.closing(http.client.HTTPConnection(host)) as connection:
+        load, waits = pool.submit(served_scores, host, photos), []
+        while not load.done():
+            waits.append(timed(lambda: answer(connection)).seconds)
+            time.sleep(0.05)
+    return max(waits)
 
 
 def some_photos(folder: Path, count: int) -> list[Path]:
@@ -75,25 +107,19 @@ def main() -> None:
 @main.command()
 @click.argument("model", type=FOLDER)
 @click.argument("folder", type=FOLDER)
-@click.option("--photos", default=200, show_default=True, help="Photos in each round.")
+@click.option("--photos", default=120, show_default=True, help="Photos in each round.")
 @click.option("--rounds", default=3, show_default=True)
 def speed(model: Path, folder: Path, photos: int, rounds: int) -> None:
     """Compare the photos a second with those of `predict` without a cache. The two take turns."""
-    paths, tagger = some_photos(folder, photos), open_tagger(read_model(model), "cpu")
+    let_idle_threads_sleep()  # for the process of `predict`, as the command does
+    paths = some_photos(folder, photos)
     with served(model) as (host, _):
-        tagger.predict(paths[: 2 * CLIENTS])
-        served_scores(host, paths[: 2 * CLIENTS])
-        ways = (lambda: [tag.score for tag in tagger.predict(paths)], lambda: served_scores(host, paths))
-        turns = [[timed(way, photos) for way in ways] for _ in range(rounds)]
-        with ThreadPoolExecutor(1) as pool:
-            load, waits = pool.submit(served_scores, host, paths[: 5 * CLIENTS]), []
-            while not load.done():
-                waits.append(timed(lambda: answer(host, "/health")).seconds)
-                time.sleep(0.05)
-    direct, over_http = (1 / statistics.median(x.seconds for x in way) for way in zip(*turns, strict=True))
-    difference = max(abs(x - y) for x, y in zip(*(way.answer for way in turns[0]), strict=True))
+        ways = in_turns(rounds, partial(rounds_of_predict, model, paths), partial(rounds_of_serve, host, paths))
+        wait = longest_health_check(host, paths[: 4 * CLIENTS])
+    direct, over_http = (1 / way.seconds for way in ways)
+    difference = max(abs(x - y) for x, y in zip(*(way.answer for way in ways), strict=True))
     click.echo(f"predict: {direct:.1f} photos a second. serve: {over_http:.1f}, which is {over_http / direct:.0%}.")
-    click.echo(f"The scores differ by {difference:.1g} at most. Under load, /health took at most {max(waits):.3f} s.")
+    click.echo(f"The scores differ by {difference:.1g} at most. Under load, /health took at most {wait:.3f} s.")
     if over_http < LEAST_SHARE * direct or difference > 1e-3:
         raise click.ClickException("The server is too slow, or gives other scores.")
 

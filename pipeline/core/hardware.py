@@ -31,9 +31,10 @@ def is_cpu(device: str) -> bool:
 
 
 def let_idle_threads_sleep() -> None:
-    """Let idle threads sleep, unless the user has said how they wait. Call it before torch is imported.
+    """Let idle threads sleep, unless the user has said how they wait. Call it before torch or NumPy is imported.
 
     By default they spin. When another program takes a core, they then keep the thread that they wait for from running.
     """
     if not any(name in os.environ for name in WAIT_SETTINGS):
         os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")  # NumPy's threads then spin for 2⁴ cycles, the least
