@@ -106,7 +106,7 @@ class Backbone:
         return [*(states.index(key) if key in states else None for key in keys), len(states)]
 
     def priors(self, schema: Schema, renamed: Renamed, hurry: bool = False) -> list[Prior]:
-        """Return each attribute's prior. In a `hurry`, many new names are read in only a few of their prompts."""
+        """Return each attribute's prior. In a `hurry`, many new names are read in only one prompt each."""
         schema, earlier = with_some_label(schema), self.tagger.model.schema.attributes if self.tagger else []
         inherited = [
             None if origin is None else _inherited(earlier[origin], attribute, renamed.get(attribute.name, {}))
@@ -136,7 +136,7 @@ class Backbone:
         store = prompt_store(tower, Path.cwd(), cache)
         is_quick = hurry and sum(len(missing_prompts(*own, settings, store)) for own in pairs) > PROMPTS_IN_A_HURRY
         if is_quick:
-            settings = settings.model_copy(update={"partners": 1})
+            settings = settings.model_copy(update={"partners": 1, "prompts": settings.prompts[:1]})
         vectors = [embed_labels(*own, settings, Path.cwd(), tower, cache, self.device) for own in pairs]
         names = [*(own.state_vectors.T for own in vectors), vectors[0].object_vectors.T]
         if not is_quick:

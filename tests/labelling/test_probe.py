@@ -91,6 +91,13 @@ def test_labels_that_are_noise_are_not_predicted_when_held_out():
     assert (held_out[0].argmax(1) == targets[0].argmax(1)).mean() < 0.65
 
 
+def test_without_a_label_the_tags_are_the_priors():
+    examples, variances, _ = blobs(200, 0)
+    probabilities = fit_probe(examples, variances, [FROM_NAMES] * 2)[0].probabilities(examples)
+    for own, prior in zip(probabilities, examples.priors, strict=True):
+        np.testing.assert_array_equal(own.argmax(1), prior.argmax(1))
+
+
 def test_held_out_labels_turn_a_misleading_prior_down_and_a_good_one_up():
     weights = [fit_probe(*blobs(200, 10 * FOLDS, hint=x)[:2], [FROM_NAMES] * 2)[0].weights[0].prior for x in (-2, 3)]
     assert weights[0] < FROM_NAMES.prior / 2 < FROM_NAMES.prior < weights[1]

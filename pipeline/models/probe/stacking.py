@@ -58,7 +58,8 @@ def fit_probe(examples: Examples, variances: np.ndarray, start: list[Weights]) -
     count = min(len(labelled), FOLDS if len(labelled) < MANY_LABELS else FEWER_FOLDS)
     folds, places = [labelled[number::count] for number in range(count)], np.arange(len(examples.coordinates))
     experts = [Experts.fit(examples.without_labels(np.isin(places, rows)), variances) for rows in folds]
-    weights = list(start)
+    # Without a label, nothing could show that the unlabelled products help.
+    weights = [own if folds else own._replace(prototypes=0.0, pairs=0.0) for own in start]
     for attribute in range(len(start) if folds else 0):
         some = [examples.only(rows[: MANY_LABELS // count]) for rows in folds]
         terms = np.concatenate([_terms(*fold, attribute) for fold in zip(experts, some, strict=True)])
