@@ -150,7 +150,7 @@ def test_two_rounds_with_a_kill_between_them_end_in_a_table_and_a_model(visit, t
     czsl("fit", FILE, "model", "--backbone", tower)
     for model in ("model", "labels-model"):
         tags = api.load(model).predict([moved / name for name in truth])
-        assert sum((tag.state, tag.object) == truth[Path(tag.image).name] for tag in tags) > 45
+        assert sum((tag.state, tag.object) == truth[Path(tag.image).name] for tag in tags) > len(truth) / 2
         assert "teal" in api.load(model).states
 
 
