@@ -40,14 +40,16 @@ def figures(tags: pd.DataFrame, truth: pd.DataFrame, is_known: np.ndarray) -> di
 @click.argument("table", type=click.Path(exists=True, path_type=Path))
 @click.option("--backbone", required=True, help="A hub name.")
 @click.option("--fast", is_flag=True)
+@click.option("--size", type=int, help="The side in pixels at which a ResNet reads the photos.")
 @click.option("--split", type=click.Choice(["val", "test"]), default="test", show_default=True)
-def main(table: Path, backbone: str, fast: bool, split: str) -> None:
+def main(table: Path, backbone: str, fast: bool, size: int | None, split: str) -> None:
     rows = pd.read_csv(table, keep_default_na=False)
     rows["image"] = [str(table.absolute().parent / image) for image in rows["image"]]
     train = rows.loc[rows["split"].isin(["train", "val"] if split == "test" else ["train"]), ["image", *LABELS]]
     scored = rows[rows["split"] == split].reset_index()
     is_known = pd.MultiIndex.from_frame(scored[LABELS]).isin(pd.MultiIndex.from_frame(train[LABELS]))
-    tagger = czsl.train(train, cache=user_cache(), extract={"backbone": backbone, "fast": fast})
+    extract = {"backbone": backbone, "fast": fast} | ({"resize": size, "crop": size} if size else {})
+    tagger = czsl.train(train, cache=user_cache(), extract=extract)
     train_embeddings, scored_embeddings = (tagger.embed(list(part["image"])) for part in (train, scored))
     tags = {
         "czsl": pd.DataFrame(tagger.predict(list(scored["image"]))),
