@@ -49,7 +49,7 @@ def filled_cells(tagger: Tagger, rows: pd.DataFrame, generator: np.random.Genera
             tags = [tag, *(answerer.sure_part(tag, known, 1) for answerer in answerers)]
             for place in blank_places:
                 best, *sure = ([*own.states.values(), own.object][place] for own in tags)
-                is_given = dict(zip(PRECISIONS, map(bool, sure), strict=True))
+                is_given = dict(zip(map(str, PRECISIONS), map(bool, sure), strict=True))
                 yield {"filled": NAMES[place], "known": case, "right": best == labels[place]} | is_given
         for place in (PATTERN, GARMENT) if number < CHECKED_ROWS else ():
             slip = generator.choice(truth[truth[:, place] != labels[place], place])
@@ -62,7 +62,7 @@ def summary(cells: pd.DataFrame) -> Iterator[dict[str, str]]:
     for (filled, known), own in cells.groupby(["filled", "known"], sort=False):
         row = {"filled": filled, "known": known, "right, %": f"{100 * own['right'].mean():.1f}"}
         for precision in PRECISIONS:
-            given = own[own[precision].astype(bool)]
+            given = own[own[str(precision)].astype(bool)]
             missed = (given.groupby("split")["right"].mean() < precision).sum()
             row[f"filled at {precision}, %"] = f"{100 * len(given) / len(own):.0f}"
             row[f"right at {precision}, %"] = f"{100 * given['right'].mean():.1f}" if len(given) else "–"

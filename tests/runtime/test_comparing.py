@@ -234,6 +234,20 @@ def test_labelled_folders_and_other_names_are_matched_by_their_labels(shop):
 
 
 @pytest.mark.slow
+def test_a_shops_export_in_a_folder_and_a_test_split_are_read_under_the_models_names(shop):
+    rows = rows_of("check.csv")[:9]
+    Path("export").mkdir()
+    header = ("Handle", "Type", "Option1 Name", "Option1 Value", "Image Src")
+    write_table(Path("export/products.csv"), [header, *((sku, cut, "Dye", dye, x) for x, sku, dye, cut in rows)])
+    report = czsl("test", "--from", "good", "export").stdout
+    assert row_titled(report, "both")[0] == "9"
+    assert "'Cut' of good is scored against 'Type'" in report
+    write_table(Path("split.csv"), [(*HEADER, "split"), *((*x, "test" if x[2] == "red" else "train") for x in rows)])
+    assert "for 3 products in the test split" in czsl("test", "--from", "good", "split.csv").stdout
+    assert "for 9 products of" in czsl("test", "--from", "good", "split.csv", "--split-column", "none").stdout
+
+
+@pytest.mark.slow
 def test_a_model_of_czsl_0_2_is_known_by_the_table_in_its_folder(stored_by_0_2):
     rows = [(stored_by_0_2 / f"photos/00{number}.png", "", "") for number in range(3)]
     table = write_table(stored_by_0_2 / "fit-model/held-out.csv", [("image", "group", "suspect_rank"), *rows])
