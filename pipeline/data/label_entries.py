@@ -12,6 +12,7 @@ from pipeline.core.errors import CzslError
 from pipeline.core.schema import BLANK, SEPARATOR, join_values, split_values
 from pipeline.core.storage.digests import file_digest
 from pipeline.core.storage.formats import Format
+from pipeline.data.label_mark import VERSION_COLUMN
 from pipeline.data.listing import tidy
 from pipeline.data.reading.columns import column_key, flag_for
 from pipeline.data.reading.entries import slashed
@@ -19,8 +20,6 @@ from pipeline.data.reading.header import Table
 from pipeline.data.reading.values import is_spreadsheet_error
 
 CORRECTIONS = Format("table of corrections", 3, "Mend it in a spreadsheet, or go back to a copy of it.")
-# The column that marks the app's table, and holds its format version.
-VERSION_COLUMN = "czsl_corrections"
 LABEL_COLUMN = re.compile(r"(state|object)(?::(.+))?", re.IGNORECASE)
 # A photo that is left out of training has this for every label.
 LEFT_OUT = "(left out)"

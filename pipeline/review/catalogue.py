@@ -100,11 +100,10 @@ def read_sheet(
     try:
         listing = read_layout(first, columns, cache / "images", tables[1:], True, options, cache / "photos", True)
     except CzslError:
-        if not is_table or len(tables) > 1:
+        empty = _without_labels(first, columns, options) if is_table and len(tables) == 1 else None
+        if empty is None:
             raise
-        listing = _without_labels(first, columns, options)
-        if listing is None:
-            raise
+        listing = empty
     warn_of(finding for finding in listing.findings if "no label" not in finding.title)
     sheet.ids = {column: {usual_path(photo): cell for cell, photo in pairs} for column, pairs in listing.ids.items()}
     if listing.layout and not _has_other_column(listing, names):

@@ -150,8 +150,9 @@ class Editor:
         )
         changes = {}
         for file in filter(self.places.content_at, files):
-            *others, last = self.labels.entries_at(file) or [None]
-            changes[file] = [*(Change(x, None) for x in others), Change(last, self.places.entry_at(entry, file))]
+            earlier = self.labels.entries_at(file)
+            replacement = Change(earlier.pop() if earlier else None, self.places.entry_at(entry, file))
+            changes[file] = [*(Change(other, None) for other in earlier), replacement]
         if not changes:
             raise CzslError(f"{files[0]} cannot be read. If you have moved it, start the app again on its new folder.")
         return changes

@@ -14,11 +14,11 @@ from pipeline.data.label_entries import (
     CORRECTIONS,
     LABEL_COLUMN,
     LEFT_OUT,
-    VERSION_COLUMN,
     Entry,
     entries_in,
     guarded,
 )
+from pipeline.data.label_mark import VERSION_COLUMN
 from pipeline.data.reading.cells import DELIMITERS, readings
 from pipeline.data.reading.columns import column_key
 from pipeline.data.reading.corrections import is_header, open_corrections

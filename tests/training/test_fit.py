@@ -194,7 +194,7 @@ def test_later_tables_correct_confirm_add_and_take_out(fit, distinct_toys, tower
         ["Yellow", "green", "navy blue", "red"],
         ["left", "right", "top"],
     )
-    write_table(first, [header, (*rows[0], "", "no", 3)])
+    write_table(first, [header, (*rows[0], "", "no", 4)])
     assert "Upgrade czsl" in error_of("fit", table, first, "other", "--backbone", tower)
 
 

@@ -10,7 +10,6 @@ from pipeline.core.schema import BLANK
 from pipeline.core.settings.data import Columns
 from pipeline.data.label_entries import (
     LABEL_COLUMN,
-    VERSION_COLUMN,
     Entry,
     attributes_in,
     content_of,
@@ -20,6 +19,7 @@ from pipeline.data.label_entries import (
     renamed,
     size_of,
 )
+from pipeline.data.label_mark import VERSION_COLUMN
 from pipeline.data.listing import Listing
 from pipeline.data.photo_table import Photo
 from pipeline.data.reading.columns import column_key, id_key

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.core.settings.data import Source
+from pipeline.data.label_mark import is_label_file
 
-# The column that marks the app's table, and holds its format version, stands within this many bytes of its start.
-MARK, HEADER_BYTES = b"czsl_corrections", 1 << 14
 NEW_FILE = "reviewed.csv"
 
 
@@ -25,8 +24,4 @@ def command_to_review(source: Source, flags: Sequence[str] = ()) -> str:
 def sheets_and_label_file(source: Source) -> tuple[list[str], str]:
     """Return the source's own tables, and the app's table, which is the last of them or else a new one."""
     *sheets, last = source.path, *source.corrections
-    if Path(last).is_file():
-        with Path(last).open("rb") as file:
-            if MARK in file.read(HEADER_BYTES):
-                return sheets, last
-    return [*sheets, last], NEW_FILE
+    return (sheets, last) if is_label_file(Path(last)) else ([*sheets, last], NEW_FILE)

@@ -26,7 +26,8 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-Text, Number = Annotated[str, Body()], Annotated[int, Body()]
+Text = Annotated[str, Body()]
+Number = Annotated[int, Body()]
 # Labels to add, each with its attribute's place.
 Names = Annotated[list[tuple[int, str]], Body(embed=True)]
 
