@@ -29,6 +29,8 @@ PRIOR_STRENGTH = 3.0
 FEW_IMAGES = 100
 # The pull counts a prior as at most this spread of logits, or an expert that is loud and wrong could not be dropped.
 LOUDEST_PRIOR = 3.0
+# It counts an expert as at least this spread, or one that says nothing in the folds could drift to any weight.
+LEAST_SPREAD = 0.1
 
 
 @dataclass(frozen=True)
@@ -172,9 +174,9 @@ def fit_weights(held_out: list[HeldOut], prior: dict[str, float]) -> dict[str, f
     strength = PRIOR_STRENGTH / sum(len(part.pairs.unique()) for part in held_out)
     strength *= 1 + (FEW_IMAGES / (seen + unseen)) ** 2
     # Each weight is measured by the spread of the logits that it gives, so that one strength suits all.
-    spreads = torch.tensor([np.mean([_spread(part, prior, name) for part in held_out]) + 1e-6 for name in prior])
+    spreads = torch.tensor([np.mean([_spread(part, prior, name) for part in held_out]) for name in prior])
     priors = torch.tensor(list(prior.values()), dtype=torch.float64)
-    spreads = spreads.minimum(LOUDEST_PRIOR / priors)
+    spreads = spreads.clamp(min=LEAST_SPREAD).minimum(LOUDEST_PRIOR / priors)
     start = priors * spreads
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
