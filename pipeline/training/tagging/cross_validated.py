@@ -32,7 +32,7 @@ def fit_facet(
 ) -> tuple[SavedModel, Review]:
     """Return the model and its review. `table` has the listing's photos, all in train, and `datasets` are its views.
 
-    With `adapters`, the backbone is tuned too, if that helps. So are `unlabelled` photos used.
+    With `adapters` the backbone is tuned too, and `unlabelled` photos are used too, in each case only if that helps.
     """
     lookalikes, notes = lookalikes_in(listing, datasets[0])
     groups = lookalikes.groups

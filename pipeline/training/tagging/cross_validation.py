@@ -114,8 +114,9 @@ def cross_validate(
     stackings = {source.place: SetStacking(source, weighed, usual) for source in sources}
     by_half = [{place: own.weights_from(~half) for place, own in stackings.items()} for half in halves]
     weighed = [part._replace(value_weights=by_half[number // len(folds)]) for number, part in enumerate(weighed)]
-    for mask in test_masks:
-        tested = [tested[0]._replace(value_weights={x: own.weights_from(~mask) for x, own in stackings.items()})]
+    if tested:
+        outside_test = {place: own.weights_from(~test_masks[0]) for place, own in stackings.items()}
+        tested = [tested[0]._replace(value_weights=outside_test)]
 
     judge = Judge(table)
     tags = measured = judge.tags(held_out_scores(weighed, table, usual))

@@ -19,7 +19,7 @@ class SetStacking:
     def __init__(self, source: ValueData, parts: Sequence[WeighedFold], points: Sequence[OperatingPoint]) -> None:
         table, place = source.table, source.place
         self._experts = source.experts(np.ones(len(table.photos), bool))
-        self._prior = ValueWeights.prior(len(self._experts.offsets), table.set_sizes(place))
+        self._prior = ValueWeights.prior(self._experts, table.set_sizes(place))
         self._is_value = np.array(table.schema.attributes[place].labels) != BLANK
         rows, evidence, head = [], [], []
         for part in parts:

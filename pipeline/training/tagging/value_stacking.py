@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import gammaln
 
-from pipeline.runtime.value_sets import LARGEST_SET, RULED_OUT, ValueEvidence, ValueScorer, ValueSets
+from pipeline.runtime.value_sets import HIGHEST_LOGIT, LARGEST_SET, LOWEST_LOGIT, ValueEvidence, ValueScorer, ValueSets
 from pipeline.training.tagging.value_experts import ValueExperts
 
 # The pull towards the prior, which is the attribute's head alone, in photos. Each weight counts by its logits' spread.
@@ -14,6 +14,8 @@ PRIOR_STRENGTH = 1.0
 # The weights are fitted to about this many photos × values × sizes at most, but to no fewer photos than that.
 MOST_TERMS, LEAST_PHOTOS = 3_000_000, 500
 MOST_STEPS = 100
+# A step of the search may overshoot, and must not overflow.
+LOUDEST_SIZE = 100
 
 
 class HeldOutSets(NamedTuple):
@@ -35,10 +37,11 @@ class ValueWeights(NamedTuple):
     sizes: np.ndarray
 
     @classmethod
-    def prior(cls, experts: int, set_sizes: np.ndarray) -> "ValueWeights":
+    def prior(cls, experts: ValueExperts, set_sizes: np.ndarray) -> "ValueWeights":
         """Return the weights at which a set's values are drawn from the head, and its size is like those labelled."""
-        counts = np.bincount(set_sizes.clip(max=LARGEST_SET), minlength=3)[1:] + 0.1
-        return cls(np.zeros(experts), 1.0, np.log(counts / counts.sum()) + gammaln(np.arange(len(counts)) + 2))
+        expert_count, values = experts.offsets.shape
+        counts = np.bincount(set_sizes.clip(max=LARGEST_SET), minlength=3)[1 : 1 + values] + 0.1
+        return cls(np.zeros(expert_count), 1.0, np.log(counts / counts.sum()) + gammaln(np.arange(len(counts)) + 2))
 
     def weigh(self, evidence: np.ndarray) -> ValueEvidence:
         """Add up the experts' logits, (images, experts, values)."""
@@ -72,7 +75,7 @@ def stacked_value_weights(held_out: HeldOutSets, is_value: np.ndarray, prior: Va
         change = basis @ point
         weights = start + change
         logits = terms @ weights[:count]
-        sets = ValueSets(logits.clip(RULED_OUT / 10, -RULED_OUT / 50), weights[count:].clip(-100, 100))
+        sets = ValueSets(logits.clip(LOWEST_LOGIT, HIGHEST_LOGIT), weights[count:].clip(-LOUDEST_SIZE, LOUDEST_SIZE))
         by_size = [np.sum(own / sets.total) for own in sets.size_weights]
         expected = np.concatenate([np.tensordot(sets.value_probabilities(), terms, 2), by_size])
         likelihood = sets.logits[truth].sum() + size_counts @ sets.sizes - np.log(sets.total).sum()
