@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from PIL import Image
+from scipy.stats import binom
 from toys import TINY, czsl, picture, read_table, write_table
 
 import czsl as api
@@ -47,7 +48,7 @@ def folder(shared, backbone):
             patch.setattr("pipeline.training.shots.LIKENESSES", [(1.1, 1.1)])
             tagger = api.train(
                 shop(folder),
-                state_column=["colour", "light"],
+                attributes=["colour", "light", "category"],
                 extract=TINY["extract"] | {"backbone": str(backbone)},
                 train=TINY["train"],
             )
@@ -127,3 +128,30 @@ def test_fit_learns_free_tags_without_an_object(folder, tower, tmp_path, distinc
     sheet = read_table(czsl("predict", "--from", model, "--sheet", table, "--images", folder).stdout)
     assert np.mean(sheet["predicted_tags"] == [join_values(cell.split(";")) for cell in sheet["tags"]]) > 0.7
     assert sheet["predicted_object"].isna().all()
+
+
+def test_a_model_on_splits_learns_sets_as_labels_and_takes_its_thresholds_from_validation(folder, backbone, caplog):
+    rows = read_table(folder / "labels.csv")
+    rows = rows.assign(
+        photo=[str(folder / name) for name in rows["photo"]],
+        split=["train", "train", "train", "val", "train", "train", "val", "val", "test"] * 27,
+    )
+    settings = {"extract": TINY["extract"] | {"backbone": str(backbone)}, "train": TINY["train"]}
+    tagger = api.train(rows, attributes=["colour", "light", "category"], **settings)
+    assert "green; red" in tagger.states
+    assert "sets are each learnt as one label" in caplog.text
+    val = rows.query("split == 'val'")
+    tags = tagger.predict(val["photo"], precision=0.8)
+    assert {tag.states["light"] for tag in tags if tag.object == "top"} == {""}
+    is_right = [tag.object == name for tag, name in zip(tags, val["category"], strict=True) if tag.object]
+    assert binom.cdf(is_right.count(False), len(is_right), 0.2) <= 0.1
+
+
+def test_a_few_photos_with_sets_give_a_model_that_promises_nothing(folder, backbone):
+    rows = read_table(folder / "labels.csv").iloc[[0, 30, 120]]
+    rows = rows.assign(photo=[str(folder / name) for name in rows["photo"]])
+    settings = {"extract": TINY["extract"] | {"backbone": str(backbone)}, "train": TINY["train"]}
+    tagger = api.train(rows, attributes="colour", **settings)
+    assert all(set(tag.state.split("; ")) <= {"green", "navy blue"} for tag in tagger.predict(rows["photo"], top_k=3))
+    assert {tag.state for tag in tagger.predict(rows["photo"], precision=0.9)} == {""}
+    assert re.search(r"at 90% for none, until about \d+ more photos", tagger.summary)
