@@ -161,8 +161,10 @@ def tagged():
     decide(session, "C-3", ["red", "", ""])
     colours, categories = [[0, 1], [1, 0], [0.9, 0.1], [0.6, 0.4]], [[0, 1], [1, 0], [0.25, 0.75], [0.7, 0.3]]
     given = [[[0, 1], [1, 0], [0, 1], [0, 0]], [[1], [0], [0], [0]], [[0, 1], [1, 0], [0, 0], [0, 0]]]
-    probabilities = list(map(np.array, (colours, [[1.0]] * 4, categories)))
-    return session, Tagging(session.labels.schema, np.ones(4, bool), probabilities, [np.array(x, bool) for x in given])
+    shares, marks = list(map(np.array, (colours, [[1.0]] * 4, categories))), [np.array(x, bool) for x in given]
+    chosen = [own == own.max(axis=1, keepdims=True) for own in shares]
+    scores = np.stack([own.max(axis=1) for own in shares], axis=1)
+    return session, Tagging(session.labels.schema, np.ones(4, bool), marks, shares, chosen, scores, scores, None)
 
 
 @pytest.mark.parametrize(
