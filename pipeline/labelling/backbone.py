@@ -22,7 +22,7 @@ from pipeline.encoders.labels.prompts import missing_prompts, prompt_store
 from pipeline.encoders.labels.vectors import embed_labels, with_own_tower
 from pipeline.encoders.loading import has_text_tower, pretrained_encoder
 from pipeline.encoders.registry import family_of
-from pipeline.encoders.weights import is_downloaded
+from pipeline.encoders.weights import is_downloaded, local_file
 from pipeline.models.probe.prior import Prior
 from pipeline.runtime.extractor import Extractor
 from pipeline.runtime.model_files import read_model
@@ -68,7 +68,9 @@ class Backbone:
         model = replace(read_model(folder), familiarity=None)  # what it finds unfamiliar is about to be labelled
         tagger, params = open_tagger(model, device, cache, adds=True, origin=folder), None
         # A saved model does not hold its text tower. Without one, new labels are learnt from their photos alone.
-        if family_of(model.spec.backbone).text and is_downloaded(model.spec.weights, Path.cwd()):
+        local = local_file(model.spec.weights, Path.cwd())
+        is_here = local.exists() if local else is_downloaded(model.spec.weights, Path.cwd())
+        if family_of(model.spec.backbone).text and is_here:
             params = NameParams(extract=ExtractSettings(backbone=model.spec.weights))
         return cls(model.spec, tagger.extractor, params, cache, device, tagger)
 
