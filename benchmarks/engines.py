@@ -78,7 +78,7 @@ def in_openvino(graph: Graph) -> Network:
 
 def with_standard_operators(graph: Graph) -> bytes:
     """Return the graph with ONNX Runtime's own integer product in the standard form, which OpenVINO runs in int8."""
-    model, nodes = onnx.load_from_string(bytes(graph.content)), {}
+    model, nodes = onnx.load_from_string(bytes(graph.content)), dict[str, onnx.NodeProto]()
     for node in model.graph.node:
         equivalent = [node]
         if node.op_type == "MatMulIntegerToFloat":
