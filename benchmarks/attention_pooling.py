@@ -71,12 +71,14 @@ class EmbeddingProbe(PairModel):
 
 class PoolingProbe(EmbeddingProbe):
     def __init__(self, problem: Problem, options: ProbeOptions) -> None:
-        super().__init__(problem, options, problem.token_shape.width)
-        self.poolings = nn.ModuleList(AttentionPooling(problem.token_shape.width, options.heads) for _ in range(2))
+        assert problem.token_shape is not None
+        width = problem.token_shape.width
+        super().__init__(problem, options, width)
+        self.poolings = nn.ModuleList(AttentionPooling(width, options.heads) for _ in range(2))
 
     def inputs(self, features: Tensor) -> list[Tensor]:
         embedding, tokens = self.problem.split_tokens(features)
-        values, sizes = layer_norm(tokens.values, [self.problem.token_shape.width]), tokens.sizes()
+        values, sizes = layer_norm(tokens.values, tokens.values.shape[2:]), tokens.sizes()
         return [torch.cat([embedding, pool(values, sizes)], dim=1) for pool in self.poolings]
 
 

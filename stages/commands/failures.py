@@ -11,8 +11,8 @@ from pipeline.core.storage.atomic import NO_ROOM
 
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "failed to allocate memory", "bad_alloc")
 WHAT_TO_LOWER = (
-    "In params.yaml, lower end_to_end.batch_size for end-to-end training, train.batch_size for cached training, "
-    "episodes.queries or episodes.shots for few-shot training, or extract.crop."
+    "In params.yaml, lower end_to_end.batch_size for end-to-end training, adapters.batch_size for adapters, "
+    "train.batch_size for cached training, episodes.queries or episodes.shots for few-shot training, or extract.crop."
 )
 
 

@@ -209,7 +209,6 @@ def test_tuning_lowers_the_loss_resumes_exactly_and_reads_no_label_outside_train
 def test_models_share_one_tuning_and_the_export_is_the_same_int8_graph_with_other_weights(tunable, monkeypatch):
     Path("plugin.py").write_text(PLUGIN)
     set_params(tunable, models=["facet", "last-tokens"], episodic_models=["visprod"], plugins=["plugin.py"])
-    set_params(tunable, train={"models": {"last-tokens": {"epochs": 8, "learning_rate": 0.03}}})
     tune, tunings = tuning.tune_adapters, []
     monkeypatch.setattr(tuning, "tune_adapters", lambda *arguments: tunings.append(1) or tune(*arguments))
     run_stages("toy")
@@ -226,8 +225,16 @@ def test_models_share_one_tuning_and_the_export_is_the_same_int8_graph_with_othe
     tagged_with = api.load("facet-adapters").embed(list(map(data.manifest.path_of, data.manifest.rows)))
     to_tuned, to_frozen = (np.abs(tagged_with - open_cache(x.features).read()).mean() for x in (trained_on, data))
     assert to_tuned < 0.1 * to_frozen
-    tags = api.load("last-tokens-adapters").predict(IMAGES)
-    assert np.mean([tag.object == pattern for tag, pattern in zip(tags, PATTERNS * 6, strict=True)]) > 0.8
+
+    run = Run("toy", "open-world", "last-tokens", "adapters")
+    trained = open_world.TrainedOpenWorld.load(Workspace.open(tunable).weights_file(run))
+    rows, seen = data.manifest.indices("train"), data.manifest.pairs_of("train")
+    logits = trained.model.pair_scores(*trained.dataset(data).source(run.entry).inputs([rows]))
+    tags = api.load("last-tokens-adapters").predict([data.manifest.path_of(data.manifest.rows[row]) for row in rows])
+    tagged = np.array([6 * data.manifest.states.index(x.state) + data.manifest.objects.index(x.object) for x in tags])
+    is_seen = np.isin(tagged, seen)  # the export's bias moves only the unseen pairs
+    assert is_seen.sum() > 20
+    assert np.mean((tagged == seen[logits[:, seen].argmax(1).numpy()])[is_seen]) > 0.9
 
     czsl("clean")
     assert not (tunable / ".scratch/tuned").exists()

@@ -83,4 +83,4 @@ def is_clear_gain(before: np.ndarray, after: np.ndarray) -> bool:
 def _is_right(result: CrossValidation, in_test: np.ndarray) -> np.ndarray:
     """Return whether the whole tag is right, for each held-out product outside the test split, in the table's order."""
     tags = result.tags.only(result.tags.is_learnt & ~in_test[result.tags.rows]).once_each()
-    return ~tags.is_wrong.any(axis=1)
+    return tags.is_wrong.sum(axis=1) == 0
