@@ -35,7 +35,7 @@ def command(name: str, paths: list[str], **options: Any) -> None:
     """Add your own photos to the workspace as the dataset NAME, and print an audit of them.
 
     PATH is a table (CSV, TSV, xlsx, JSON), or a folder or zip file with a table, with labelled folders, or laid out
-    like a public benchmark. CORRECTIONS are later tables, such as a review page saves, which correct and add to it.
+    like a public benchmark. CORRECTIONS are later tables, such as `review` saves, which correct and add to it.
     """
     workspace, source = open_workspace(), source_from(paths, options)
     if not NAME_PATTERN.fullmatch(name):

@@ -10,6 +10,7 @@ from pipeline.core.errors import CzslError, some_of
 from pipeline.core.settings.data import Columns, TableOptions
 from pipeline.core.wording import option
 from pipeline.data.images.files import PASSED_OVER, find_images, is_litter
+from pipeline.data.label_mark import is_label_file
 from pipeline.data.listing import Listing, shown_from
 from pipeline.data.photo_table import Photo
 from pipeline.data.reading.cells import TABLE_SUFFIXES, readings
@@ -69,6 +70,7 @@ def tables_in(folder: Path) -> list[Path]:
         path
         for path in paths
         if path.suffix.lower() in SUFFIXES and path.is_file() and not path.match(CORRECTIONS_NAME)
+        if not is_label_file(path)
         if not any(is_litter(part) or part.startswith("~") for part in path.relative_to(folder).parts)
         if path.suffix.lower() != ".json" or _holds_records(path)
     )

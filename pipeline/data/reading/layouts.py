@@ -14,6 +14,7 @@ from pipeline.core.errors import CzslError
 from pipeline.core.settings.data import Columns, TableOptions
 from pipeline.data.benchmarks.rl_czsl import is_rl_czsl, read_rl_czsl
 from pipeline.data.benchmarks.standard import is_standard, read_standard
+from pipeline.data.label_mark import is_label_file
 from pipeline.data.listing import Listing, check_limits, note_odd_labels, unify_spellings
 from pipeline.data.reading.cells import readings
 from pipeline.data.reading.classes import CLASS_PREFIX, part_classes
@@ -77,11 +78,12 @@ def read_layout(
         note_odd_labels(listing)
     if _is_zip(data):
         listing.origin = data
-    check_limits(listing)
     given = {path.name for path in later if isinstance(path, Path)}
-    beside = {path.name for path in listing.folder.glob(CORRECTIONS_NAME) if path != listing.origin}
+    others = (path for path in listing.folder.glob("*.[ct]sv") if path != listing.origin)
+    beside = {path.name for path in others if path.match(CORRECTIONS_NAME) or is_label_file(path)}
     title = "Corrections that lie beside the data, and are not read unless you name them after it"
     listing.note(title, sorted(beside - given))
+    check_limits(listing)
     if announce:
         print(what_was_read(listing), file=sys.stderr)
     fetch_listed(listing, cache)

@@ -120,15 +120,23 @@ def publishing_sentences(table: PhotoTable, tallies: Sequence[Tally], unit: str)
     """Yield a sentence for each attribute on what each of the `SUMMARY_PRECISIONS` lets through."""
     for attribute, tally in zip(table.schema.attributes, tallies, strict=True):
         if len(attribute.labels) > 1:
-            parts = [_what_is_published(tally, precision, unit) for precision in SUMMARY_PRECISIONS]
-            yield f"With {option('precision')}, '{attribute.name}' is published {'; '.join(parts)}."
+            parts = "; ".join(_what_is_published(tally, unit))
+            yield f"With {option('precision')}, '{attribute.name}' is published {parts}."
 
 
-def _what_is_published(tally: Tally, precision: float, unit: str) -> str:
-    needed = tally.labels_needed(precision)
-    if needed == 0:
-        return f"at {precision:.0%} for {tally.share_at(tally.threshold(precision)):.0%} of the {unit}s"
-    if needed is None:
-        return f"at {precision:.0%} for none, as even its surest tags are wrong too often"
-    step = 10 ** max(1, len(str(needed)) - 2)
-    return f"at {precision:.0%} for none, until about {step * math.ceil(needed / step):,} more {unit}s are labelled"
+def _what_is_published(tally: Tally, unit: str) -> Iterator[str]:
+    """Yield a clause for each precision. A higher one never asks for fewer labels than a lower one."""
+    most_needed = 0
+    for precision in SUMMARY_PRECISIONS:
+        needed = tally.labels_needed(precision)
+        if needed == 0:
+            yield f"at {precision:.0%} for {tally.share_at(tally.threshold(precision)):.0%} of the {unit}s"
+        elif needed is None:
+            yield f"at {precision:.0%} or more for none, as even its surest tags are wrong too often"
+            return
+        elif needed <= most_needed:
+            yield f"at {precision:.0%} for none, until still more are"
+        else:
+            most_needed, step = needed, 10 ** max(1, len(str(needed)) - 2)
+            rounded = step * math.ceil(needed / step)
+            yield f"at {precision:.0%} for none, until about {rounded:,} more {unit}s are labelled"
