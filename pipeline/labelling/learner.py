@@ -57,7 +57,8 @@ class Learner:
             yield done
 
     def _encode(self, products: list[int], is_last: bool) -> None:
-        photos, encoded = [(product, photo) for product in products for photo in self._products[product]], {}
+        photos = [(product, photo) for product in products for photo in self._products[product]]
+        encoded: dict[Path, np.ndarray] = {}
         for batch in self.backbone.extractor.encode([photo for _, photo in photos]):
             encoded.update(zip(batch.images, batch.features, strict=True))
             self.failures = self.failures | dict(batch.failures)

@@ -68,10 +68,10 @@ def marginals(logits: Tables, pairs: Sequence[np.ndarray], known: Tables | None 
 
     They are joined as `pipeline.runtime.joint` joins a saved model's heads. Labels in `known` are taken as certain.
     """
-    *states, objects = map(_unless_known, logits, known or [None] * len(logits))
+    *states, objects = (_unless_known(own, known[place] if known else None) for place, own in enumerate(logits))
     affinities = [np.exp(own - own.max()) for own in pairs]
     by_object = [own @ affinity for own, affinity in zip(states, affinities, strict=True)]
-    objects = sum(_normalised(objects * own) for own in by_object) / len(states)
+    objects = np.mean([_normalised(objects * own) for own in by_object], axis=0)
     parts = zip(states, by_object, affinities, strict=True)
     return [*(own * (objects / total @ affinity.T) for own, total, affinity in parts), objects]
 

@@ -29,7 +29,7 @@ class Prior(NamedTuple):
         library, by_name = library_of(embeddings), embeddings @ constant_for(embeddings, TEXT_SCALE * self.names)
         if self.inherited is None:
             return by_name
-        is_known = constant_for(embeddings, self.inherited.any(axis=0))
+        is_known = constant_for(embeddings, self.inherited.sum(axis=0) > 0)
         by_model = library.log(opinions @ constant_for(embeddings, self.inherited) + LEAST_PROBABILITY)
         known = library.where(is_known, by_name, -2 * TEXT_SCALE)
         best = library.amax(known, axis=1, keepdims=True)

@@ -56,9 +56,9 @@ def probe_head(
         assert earlier is not None
         head, space = earlier.heads[int(origin)], earlier.default_spaces[int(origin)]
         card["earlier"][origin] = {"card": head.card, "gamma": list(head.gamma)}
-        own = {"points": head.operating_points.table, "candidates": space.is_candidate.reshape(space.states, -1)}
-        own |= {f"weights/{key}": value for key, value in head.weights.items()}
-        weights |= {f"earlier/{origin}/{key}": value for key, value in own.items()}
+        arrays = {"points": head.operating_points.table, "candidates": space.is_candidate.reshape(space.states, -1)}
+        arrays |= {f"weights/{key}": value for key, value in head.weights.items()}
+        weights |= {f"earlier/{origin}/{key}": value for key, value in arrays.items()}
     graph = None
     if not (origins and earlier) or all(head.graph for head in earlier.heads):
         example = np.ones((2, spec.total_width), np.float32)

@@ -85,7 +85,7 @@ def cross_validate_unlabelled(
 def _is_right(result: CrossValidation, is_test: np.ndarray) -> np.ndarray:
     """Return whether the whole tag is right, for each held-out product outside the test split."""
     tags = result.tags.only(~is_test[result.tags.rows] | (not result.tested)).once_each()
-    return ~tags.is_wrong.any(axis=1)
+    return tags.is_wrong.sum(axis=1) == 0
 
 
 def _features(photos: Photos, data: Dataset, labelled: set[str]) -> np.ndarray:
