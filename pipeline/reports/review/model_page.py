@@ -10,7 +10,7 @@ from pipeline.core.text import csv_text
 from pipeline.evaluation.review.accuracy import Accuracy, Review
 from pipeline.evaluation.review.held_out import HeldOutTags
 from pipeline.evaluation.review.mistakes import confusions, label_odds, suspects, what_to_label
-from pipeline.reports.review.markup import Markup, element, table_of
+from pipeline.reports.review.markup import Markup, element, joined, table_of
 from pipeline.reports.review.page import Card, Page, Section, Suggestion
 
 MOST_SUSPECTS = 1000
@@ -37,9 +37,10 @@ def model_page(review: Review, title: str, command: str) -> Page:
     if len(doubted.rows) > MOST_SUSPECTS:
         advice += f" The page leaves out all but the first {MOST_SUSPECTS:,}: correct these, and train again for more."
     doubted_cards = cards.of(doubted, MOST_SUSPECTS)
+    remarks = [element("p", line) for line in (*review.by_label(), *review.remarks())]
     needs_list = element("ol", *(element("li", need) for need in needs))
     sections = [
-        Section("How often it is right", [*review.by_label(), *review.remarks()], _figures_table(review)),
+        Section("How often it is right", [], joined([_figures_table(review), *remarks])),
         Section("What to label next", [NEEDS_TEXT if needs else "No label stands out."], needs_list),
         Section("Each label", ["The weakest come first."], tables),
         Section("Confusions", [] if confused else [NONE_FOUND], folds=confused),
