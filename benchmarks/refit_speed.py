@@ -12,6 +12,7 @@ import numpy as np
 from measuring import peak_megabytes, timed
 
 from pipeline.core.schema import Schema
+from pipeline.data.images.decoding import InMemory
 from pipeline.labelling.backbone import Backbone
 from pipeline.labelling.learner import Learner
 from pipeline.runtime.extractor import Encoded
@@ -28,8 +29,8 @@ class MadeUpFeatures:
         self._generator = np.random.default_rng(0)
         self._effects = self._generator.standard_normal((STATES + OBJECTS, SPEC.total_width), np.float32) / 10
 
-    def encode(self, images: Iterable[Path]) -> Iterator[Encoded]:
-        photos = list(images)
+    def encode(self, images: Iterable[Path | InMemory]) -> Iterator[Encoded]:
+        photos = [image for image in images if isinstance(image, Path)]
         numbers = np.array([int(photo.name) for photo in photos])
         noise = self._generator.standard_normal((len(photos), SPEC.total_width), np.float32)
         yield Encoded(

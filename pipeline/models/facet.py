@@ -19,7 +19,7 @@ from pipeline.models.facet_formats import upgrade_weights
 from pipeline.models.kernel_ridge import NystromSums
 from pipeline.models.moments import Effects, Interactions, Moments, PairSums, Standardise, chosen_columns, picker
 from pipeline.models.options import FacetOptions
-from pipeline.models.zero_shot import TEXT_SCALE
+from pipeline.models.probe.prior import TEXT_SCALE
 from pipeline.runtime.spec import LAST_STAGE
 
 # The name of the one discriminant that is left once `DISCRIMINANTS` have been added up at their weights.

@@ -15,7 +15,8 @@ from pipeline.models.base import Batch, Choices, Losses, PairModel, Passes, Prob
 from pipeline.models.compcos import feasibility
 from pipeline.models.layers import SizedByData
 from pipeline.models.options import PromptOptions
-from pipeline.models.zero_shot import TEXT_SCALE, PairTable
+from pipeline.models.probe.prior import TEXT_SCALE
+from pipeline.models.zero_shot import PairTable
 
 CONTEXT = "a photo of"
 # The shares of the unseen pairs that validation may rule out, the least feasible first.

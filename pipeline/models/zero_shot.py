@@ -11,9 +11,8 @@ from pipeline.models.base import LabelEmbeddings, PairModel, Passes, Problem
 from pipeline.models.few_shot import Classifier, EpisodicProblem, FewShotModel, Labelled
 from pipeline.models.layers import PAIRS_AT_ONCE, SizedByData, pair_logits
 from pipeline.models.options import ZeroShotOptions
+from pipeline.models.probe.prior import TEXT_SCALE
 
-# What a cosine is multiplied by to make a logit. CLIP and SigLIP learn about this.
-TEXT_SCALE = 100.0
 PROMPTS_AT_ONCE = 64
 
 

@@ -51,7 +51,7 @@ class CachedExtractor:
         return Encoded(readable, [], np.array([features[path] for path in readable]), failures, cut)
 
     def _stored_features(self, paths: Sequence[Path]) -> dict[Path, np.ndarray]:
-        hashes = {path: _content_hash(path) for path in paths}
+        hashes = {path: hash_if_readable(path) for path in paths}
         stored = {path: content_hash for path, content_hash in hashes.items() if content_hash in self._store}
         if stored:
             with contextlib.suppress(CzslError):  # the cache has been deleted meanwhile
@@ -67,8 +67,8 @@ class CachedExtractor:
             log.warning("The features cannot be kept in %s: %s.", self._store.folder, error.strerror)
 
 
-def _content_hash(path: Path) -> str:
-    """Return the file's SHA-256, or nothing for a file that decoding will report."""
+def hash_if_readable(photo: Path | InMemory) -> str:
+    """Return the file's SHA-256, or nothing for a picture in memory and for a file that decoding will report."""
     with contextlib.suppress(OSError, ValueError):
-        return file_digest(path) if path.is_file() else ""
+        return file_digest(photo) if isinstance(photo, Path) and photo.is_file() else ""
     return ""

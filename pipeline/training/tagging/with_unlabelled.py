@@ -14,7 +14,6 @@ import torch
 from pipeline.core.errors import CzslError, counted
 from pipeline.core.progress import progress_bar
 from pipeline.core.schema import BLANK
-from pipeline.core.storage.digests import file_digest
 from pipeline.core.wording import option
 from pipeline.data.images.decoding import InMemory
 from pipeline.data.manifest import Manifest
@@ -92,7 +91,7 @@ def _features(photos: Photos, data: Dataset, labelled: set[str]) -> np.ndarray:
     """Return what Facet reads of a sample of the photos. A labelled photo is left out, since it may be held out."""
     spec, sample, hashes = data.spec, list[Path | InMemory](), set(labelled)
     for photo in random.Random(0).sample(photos, len(photos)):
-        content_hash = _content_hash(photo)
+        content_hash = hash_if_readable(photo)
         if content_hash not in hashes:
             sample.append(photo)
         if content_hash:
@@ -109,14 +108,6 @@ def _features(photos: Photos, data: Dataset, labelled: set[str]) -> np.ndarray:
             parts += [batch.features[:, columns]] if batch.images else []
             bar.update(len(batch.images) + len(batch.failures))
     return np.concatenate(parts)
-
-
-def _content_hash(photo: Path | InMemory) -> str:
-    """Return a file's SHA-256, or nothing for a picture in memory and for a file that decoding will report."""
-    try:
-        return file_digest(photo) if isinstance(photo, Path) and photo.is_file() else ""
-    except OSError:
-        return ""
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,8 @@ async def _features(uploads: Sequence[Upload], queue: FeatureQueue, request: Req
     finished = asyncio.gather(*futures, return_exceptions=True)
     client_left = asyncio.ensure_future(request.receive())  # after the body, nothing else can come
     try:
-        await asyncio.wait([finished, client_left], return_when=asyncio.FIRST_COMPLETED)
+        either: list[asyncio.Future] = [finished, client_left]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not finished.done():
             raise ClientDisconnect
     finally:
