@@ -15,6 +15,7 @@ from pipeline.data.reading.cells import readings
 from pipeline.data.reading.columns import USUAL_NAMES, column_key, is_identifier
 from pipeline.data.reading.header import MissingColumnError
 from pipeline.data.reading.layouts import read_layout
+from pipeline.data.reading.shops import is_shopify, is_woocommerce
 from pipeline.data.reading.table import read_table
 from pipeline.review.placing import usual_path
 from pipeline.runtime.sheet import ProductSheet, RowPhotos, open_sheet
@@ -96,7 +97,7 @@ def read_sheet(
     `names` are the labels that are known from elsewhere.
     """
     sheet, first = Sheet(group_column=columns.group or ""), tables[0]
-    is_table = first.is_file() and first.suffix.lower() != ".zip"
+    is_table = _is_table(first)
     try:
         listing = read_layout(first, columns, cache / "images", tables[1:], True, options, cache / "photos", True)
     except CzslError:
@@ -116,6 +117,25 @@ def read_sheet(
     else:
         _join(sheet.products, (Product("", [usual_path(photo)]) for photo in sorted(listing.listed)))
     return sheet
+
+
+def columns_known_from(schema: Schema, sheet: Path, columns: Columns, options: TableOptions) -> Columns:
+    """Name the sheet's columns that the schema's attributes and group go by, unless flags name others."""
+    if not _is_table(sheet):
+        return columns
+    table = open_sheet(sheet, Columns(image=columns.image, group=columns.group), options, schema)
+    if is_shopify(table) or is_woocommerce(table):
+        return columns
+    known: dict[str, object] = {"group": columns.group or table.title("group") or None}
+    if columns.state is None and columns.object is None:
+        states = [title for state in schema.states if (title := table.named(state.name))]
+        known["state"] = states if len(states) > 1 else next(iter(states), None)
+        known["object"] = table.named(schema.object.name) or None
+    return columns.model_copy(update=known)
+
+
+def _is_table(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() != ".zip"
 
 
 def _without_labels(table: Path, columns: Columns, options: TableOptions) -> Listing | None:

@@ -15,7 +15,7 @@ from pipeline.data.reading.cells import TABLE_SUFFIXES, readings
 from pipeline.data.reading.columns import column_key
 from pipeline.data.reading.corrections import open_corrections
 from pipeline.data.reading.header import Table
-from pipeline.review.catalogue import Catalogue, Sheet, read_sheet
+from pipeline.review.catalogue import Catalogue, Sheet, columns_known_from, read_sheet
 from pipeline.review.earlier_tables import changes_from
 from pipeline.review.label_file import LabelFile
 from pipeline.review.placing import Places, usual_path
@@ -111,7 +111,12 @@ def _sheet_of(start: Start, paths: list[Path], sheets: list[Path], file: LabelFi
         options = options.model_copy(update={"images": str(paths[0])})
     of_model = [label for attribute in (start.model.attributes if start.model else ()) for label in attribute.labels]
     in_file = [label for entry in file.table.entries() for label in entry.labels.values()]
-    return read_sheet(sheets, start.columns, options, start.cache, [*start.states, *start.objects, *of_model, *in_file])
+    known, columns = start.model, start.columns
+    if known is None and file.table.header:
+        known = Schema([Attribute(name, []) for name in attributes_in(file.table.header)])
+    if known:
+        columns = columns_known_from(known, sheets[0], columns, options)
+    return read_sheet(sheets, columns, options, start.cache, [*start.states, *start.objects, *of_model, *in_file])
 
 
 def _photos_in(paths: list[Path]) -> list[str]:

@@ -67,6 +67,15 @@ def test_a_decision_labels_every_photo_of_its_product_but_no_shared_chart_and_le
     assert Path("sheet.csv").read_text() == SHEET
 
 
+def test_a_sheet_is_read_under_the_columns_of_the_model_or_of_the_label_file():
+    model = Schema([Attribute(name, []) for name in ("Colour", "Pattern", "Category")], "image", "sku")
+    session = opened(sheets=["sheet.csv"], model=model)
+    assert labels_in(session) == {"A-1": "red plain hat", "B-2": "navy ? cap"}
+    decide(session, "C-3", ["red", "", ""])
+    again = opened(sheets=["sheet.csv"], columns=Columns(group="sku"))
+    assert labels_in(again) == {"A-1": "red plain hat", "B-2": "navy ? cap", "C-3": "red ? ?"}
+
+
 def test_one_edited_row_of_a_product_is_what_the_app_shows():
     decide(session := with_sheet(), "A-1", ["navy", "", ""])
     save_outside(FILE.read_bytes().replace(b"b.jpg,navy", b"b.jpg,tan"))
