@@ -97,9 +97,10 @@ class Tally:
             enough = counts[bdtr(np.arange(len(counts)), counts, min(1, rate + SLIPS / 2)) >= WANTED_POWER]
             if len(enough):
                 needed.append(enough[0] * self.products / self.published[step])
+        needed = [count for count in needed if count <= FARTHEST_GUESS * max(self.products, counts[0])]
         if not needed and self.products < counts[0] / ASSUMED_SURE_SHARE:
             needed.append(counts[0] / ASSUMED_SURE_SHARE)
-        if not needed or min(needed) > FARTHEST_GUESS * max(self.products, counts[0]):
+        if not needed:
             return None
         return math.ceil(max(min(needed) - self.products, self.products / 10))
 
