@@ -17,7 +17,9 @@ def table(name: str, columns: str = "", kept: str = "") -> str:
         rows = list(csv.DictReader(file))
     names = columns.split("; ") if columns else list(rows[0])
     cells = [[row[x] for x in names] for row in rows if not kept or row[names[0]] in kept.split("; ")]
-    rule = ["---:" if all(re.match(r"[\d–]", row[column]) for row in cells) else "---" for column in range(len(names))]
+    rule = [
+        "---:" if all(re.match(r"[\d–+-]", row[column]) for row in cells) else "---" for column in range(len(names))
+    ]
     return "".join(f"| {' | '.join(line)} |\n" for line in (names, rule, *cells))
 
 

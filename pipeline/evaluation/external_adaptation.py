@@ -28,7 +28,7 @@ class Adaptation:
     @classmethod
     def chosen_on(cls, validation: ScoredImages) -> "Adaptation":
         space = replace(validation.space, candidates=None)
-        unlabelled = Unlabelled(validation.blocks, space)
+        unlabelled = Unlabelled(validation.blocks, space, validation.features)
         scale = fit_scale(unlabelled, validation.truth)
 
         def adapted(strength: float) -> Evaluation:
@@ -45,7 +45,7 @@ class Adaptation:
             raise CzslError("the validation scores have other states, objects or 'train_pairs'. Give the same to both.")
         adapted = plain
         if self.strength:  # a closed world lists the images' pairs, so it only masks the finished logits
-            logits = Unlabelled(images.blocks, self.space).adapted(self.scale, self.strength)
+            logits = Unlabelled(images.blocks, self.space, images.features).adapted(self.scale, self.strength)
             adapted = replace(plain, top_pairs=dense_top_pairs(logits, images.space))
         figures = adapted.metrics() | {"strength": self.strength}
         return {transductive_title(name): value for name, value in figures.items()}

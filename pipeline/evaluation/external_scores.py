@@ -26,6 +26,7 @@ def evaluate(
     object_scores: ArrayLike | None = None,
     pair_scores: ArrayLike | None = None,
     candidate_pairs: ArrayLike | None = None,
+    features: ArrayLike | None = None,
     transductive: Mapping[str, ArrayLike] | None = None,
 ) -> Metrics:
     """Return S, U, HM and AUC by the standard protocol, and `AUC-exact`. Each is in percent, or None if undefined.
@@ -35,9 +36,10 @@ def evaluate(
     `pair_scores` (images, states, objects). `candidate_pairs`, (pairs, 2), and the seen pairs make a closed world.
 
     `transductive` holds the validation images' labels and scores, under the same names. With it, the result also has
-    the figures after adaptation to the unlabelled images, such as "AUC (transductive)".
+    the figures after adaptation to the unlabelled images, such as "AUC (transductive)". `features`, (images, width),
+    help it to find the images that are alike.
     """
-    given = (states, objects, train_pairs, state_scores, object_scores, pair_scores, candidate_pairs)
+    given = (states, objects, train_pairs, state_scores, object_scores, pair_scores, candidate_pairs, features)
     images, adaptation = ScoredImages.of(dict(zip(ARRAYS, given, strict=True))), None
     if transductive is not None:
         if not isinstance(transductive, Mapping):

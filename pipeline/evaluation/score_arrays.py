@@ -22,7 +22,7 @@ from pipeline.evaluation.top_pairs import TopPairs, dense_top_pairs, product_top
 log = logging.getLogger(__name__)
 
 REQUIRED = ("states", "objects", "train_pairs")
-ARRAYS = (*REQUIRED, "state_scores", "object_scores", "pair_scores", "candidate_pairs")
+ARRAYS = (*REQUIRED, "state_scores", "object_scores", "pair_scores", "candidate_pairs", "features")
 BLOCK_SCORES = 1 << 22
 
 
@@ -38,11 +38,13 @@ class ScoredImages:
     """Images with their true pairs, (images,), and their scores. `blocks` yields these as (some images, pairs).
 
     If the scores are a product, `factors` are the states' and the objects', and `blocks` yields the products' logs.
+    Only adaptation at test time reads the `features`, (images, width).
     """
 
     truth: np.ndarray
     space: PairSpace
     blocks: LogitBlocks
+    features: np.ndarray | None
     factors: tuple[np.ndarray, np.ndarray] | None = None
 
     @classmethod
@@ -94,14 +96,19 @@ def _checked(arrays: Mapping[str, np.ndarray], dense: PairScores | None) -> Scor
     if "candidate_pairs" in arrays:
         candidates = np.union1d(seen, _pairs("candidate_pairs", arrays["candidate_pairs"], states, objects))
     space = PairSpace(states, objects, seen, candidates)
+    features = arrays.get("features")
+    if features is not None:
+        is_numeric = features.dtype.kind in "iuf" and np.isfinite(features).all()
+        if not is_numeric or features.ndim != 2 or len(features) != images or not features.size:
+            raise CzslError(f"'features' must hold a row of finite numbers for each of {images} images.")
     if dense is None:
         factors = _finite("state_scores", arrays["state_scores"]), _finite("object_scores", arrays["object_scores"])
-        return ScoredImages(truth, space, partial(product_logits, *factors), factors)
+        return ScoredImages(truth, space, partial(product_logits, *factors), features, factors)
 
     def blocks() -> Iterator[np.ndarray]:
         return (_finite("pair_scores", block).reshape(len(block), -1) for block in dense.blocks())
 
-    return ScoredImages(truth, space, blocks)
+    return ScoredImages(truth, space, blocks, features)
 
 
 def _shape(arrays: Mapping[str, np.ndarray], dense: PairScores | None) -> tuple[int, ...]:

@@ -1,8 +1,8 @@
-"""Adaptation at test time for any model, from its logits on a split's photos. docs/evaluation.md gives the method.
+"""Adaptation at test time for any model: a vote of the photos that are alike, and then a prior over the pairs.
 
-It joins EM for the pair prior (Saerens, Latinne and Decaestecker, "Adjusting the Outputs of a Classifier to New a
-Priori Probabilities", 2002) with a vote of each photo's neighbours (Boudiaf et al., "Parameter-free Online Test-time
-Adaptation", 2022). `Unlabelled` holds all that it knows of the photos: no label, and no list of their pairs.
+The vote is one step of LAME's Laplacian term (Boudiaf et al., "Parameter-free Online Test-time Adaptation", 2022). The
+prior is from EM (Saerens et al., "Adjusting the Outputs of a Classifier to New a Priori Probabilities", 2002).
+`Unlabelled` holds all that it knows of the photos: no label, and no list of their pairs.
 """
 
 from collections.abc import Iterator
@@ -19,18 +19,18 @@ from pipeline.evaluation.logit_blocks import LogitBlocks
 from pipeline.evaluation.space import PairSpace
 from pipeline.evaluation.top_pairs import row_blocks
 
-ROUNDS = 10
 NEIGHBOURS = 20
-# The weight of the neighbours' vote, beside that of the log prior.
-VOTE_WEIGHT = 2.5
+# At full strength, a pair gains this much if all the neighbours are sure of it.
+VOTE_WEIGHT = 6.0
+# In further rounds, a common pair can take all the photos of a like one.
+PRIOR_ROUNDS = 2
 # Every pair starts with this many photos, which shrinks the prior towards the model's own.
 PSEUDO_COUNT = 2.0
-# The calibrated logits are multiplied by this. At 1, the common pairs take the photos of the rare ones.
-SHARPENING = 1.5
-# The rounds look only at this many of a photo's best seen pairs, and as many unseen ones.
+# A photo's probabilities are taken over this many of its best seen pairs, and as many unseen ones.
 LIKELIEST = 48
 # A photo does not vote for a pair that it gives a lower probability.
 LEAST_VOTE = 0.01
+FEATURE_AXES = 128
 SIMILARITIES_AT_ONCE = 1 << 22
 
 
@@ -54,10 +54,14 @@ class Summary(NamedTuple):
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """A model's logits on photos without labels. `space` is the open world, which follows from the train split."""
+    """A model's logits on photos without labels. `space` is the open world, which follows from the train split.
+
+    Any `features`, (images, width), help to find each photo's neighbours.
+    """
 
     blocks: LogitBlocks
     space: PairSpace
+    features: np.ndarray | None = None
 
     @cached_property
     def summary(self) -> Summary:
@@ -66,34 +70,48 @@ class Unlabelled:
 
     @cached_property
     def neighbours(self) -> csr_array:
-        return neighbour_weights(self.summary.profile)
+        """The matrix, (images, images), that averages over each photo's neighbours.
+
+        They are sought in the order of the profiles' values. The photos' own order may follow their labels, and must
+        not break a tie.
+        """
+        order = np.lexsort(self.summary.profile.T)
+        profile = self.summary.profile[order]
+        views = [_unit(profile - profile.mean(axis=0))]
+        if self.features is not None:
+            views.append(half_whitened(self.features[order]))
+        nearest = order[_nearest(np.hstack(views).astype(np.float32))]
+        places = order.repeat(nearest.shape[1]), nearest.ravel()
+        return csr_array((np.ones(nearest.size) / max(nearest.shape[1], 1), places), shape=(len(order), len(order)))
+
+    def votes(self, scale: LogitScale) -> csr_array:
+        """Return `VOTE_WEIGHT` times the neighbours' mean probability of each pair. (images, pairs)."""
+        probabilities = softmax(self._calibrated(scale), axis=1)
+        return VOTE_WEIGHT * (self.neighbours @ _as_votes(probabilities, self.summary.pairs, self.space.size))
 
     def adapted(self, scale: LogitScale, strength: float) -> Iterator[np.ndarray]:
-        """Yield the adapted logits, in the blocks of the model's own.
+        """Yield the adapted logits, block by block: the calibrated logit + strength · (votes + log prior).
 
-        In each round, photo i gives pair k the probability z_ik ∝ exp(logit_ik + strength · (prior_k + votes_ik)),
-        where prior_k = log(Σ_j z_jk + PSEUDO_COUNT), and votes_ik = VOTE_WEIGHT · the mean of z_jk over i's neighbours.
+        Each round of EM sets a pair's prior to its expected number of photos, plus `PSEUDO_COUNT`.
         """
-        pairs, images = self.summary.pairs, np.arange(len(self.summary.pairs))[:, None]
-        factor, biases = SHARPENING * scale.factor, SHARPENING * scale.bias * ~self.space.is_seen
-        own = factor * self.summary.logits + biases[pairs]
-        logits = own
-        for _ in range(ROUNDS):
-            probabilities = softmax(logits, axis=1)
+        pairs, votes, log_prior = self.summary.pairs, strength * self.votes(scale), np.zeros(self.space.size)
+        voted = self._calibrated(scale) + votes[np.arange(len(pairs))[:, None], pairs].toarray()
+        for _ in range(PRIOR_ROUNDS):
+            probabilities = softmax(voted + strength * log_prior[pairs], axis=1)
             log_prior = np.log(np.bincount(pairs.ravel(), probabilities.ravel(), self.space.size) + PSEUDO_COUNT)
-            votes = VOTE_WEIGHT * (self.neighbours @ _as_votes(probabilities, pairs, self.space.size))
-            logits = own + strength * (log_prior[pairs] + votes[images, pairs].toarray())
-        offsets, start = biases + strength * log_prior, 0
+        offsets, start = scale.bias * ~self.space.is_seen + strength * log_prior, 0
         for block in self.blocks():
-            yield factor * block + offsets + strength * votes[start : start + len(block)].toarray()
+            yield scale.factor * block + offsets + votes[start : start + len(block)].toarray()
             start += len(block)
+
+    def _calibrated(self, scale: LogitScale) -> np.ndarray:
+        return scale.factor * self.summary.logits + scale.bias * ~self.space.is_seen[self.summary.pairs]
 
 
 def fit_scale(validation: Unlabelled, truth: np.ndarray) -> LogitScale:
     """Return the scale with the least cross-entropy on the validation photos, whose pairs are `truth`, (images,).
 
-    EM needs calibrated probabilities (Alexandari, Kundaje and Shrikumar, 2020). A photo counts if its pair is among its
-    likeliest.
+    The votes and EM need calibrated probabilities. A photo counts if its pair is among its likeliest.
     """
     pairs, logits, _ = validation.summary
     is_true = pairs == truth[:, None]
@@ -111,22 +129,26 @@ def fit_scale(validation: Unlabelled, truth: np.ndarray) -> LogitScale:
     return LogitScale(float(factor) / spread, float(bias))
 
 
-def neighbour_weights(vectors: np.ndarray) -> csr_array:
-    """Return the matrix, (images, images), that averages over each photo's neighbours, by the centred vectors' cosines.
+def half_whitened(features: np.ndarray) -> np.ndarray:
+    """Return unit vectors on the leading principal axes, weakest first. Each axis is shrunk by its spread's root."""
+    centred = features - features.mean(axis=0, dtype=float)
+    variances, axes = np.linalg.eigh(centred.T @ centred)
+    variances = variances[-FEATURE_AXES:].clip(min=1e-6 * variances[-1] + 1e-30)
+    return _unit(centred @ axes[:, -FEATURE_AXES:] / variances**0.25)
 
-    The search runs in the order of the vectors' values. The photos' own order may follow their labels, and must not
-    break a tie.
-    """
-    order, count = np.lexsort(vectors.T), min(NEIGHBOURS, len(vectors) - 1)
-    centred = vectors[order] - vectors[order].mean(axis=0)
-    unit = centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(min=1e-12)
-    images, nearest = np.arange(len(unit)), []
-    for rows in row_blocks(len(unit), len(unit), SIMILARITIES_AT_ONCE):
-        distances = -unit[rows] @ unit.T
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-12)
+
+
+def _nearest(vectors: np.ndarray) -> np.ndarray:
+    """Return the other rows that have the largest products with each row. (rows, at most `NEIGHBOURS`)."""
+    count, images, nearest = min(NEIGHBOURS, len(vectors) - 1), np.arange(len(vectors)), []
+    for rows in row_blocks(len(vectors), len(vectors), SIMILARITIES_AT_ONCE):
+        distances = -vectors[rows] @ vectors.T
         distances[np.arange(len(distances)), images[rows]] = np.inf
-        nearest.append(np.argpartition(distances, count, axis=1)[:, :count].copy())
-    places = order.repeat(count), order[np.concatenate(nearest).ravel()]
-    return csr_array((np.ones(len(unit) * count) / max(count, 1), places), shape=(len(unit), len(unit)))
+        nearest.append(np.argpartition(distances, count, axis=1)[:, :count].copy())  # a view would keep the whole block
+    return np.concatenate(nearest)
 
 
 def _summarised(block: np.ndarray, space: PairSpace) -> Summary:

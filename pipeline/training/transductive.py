@@ -32,10 +32,14 @@ Method = Callable[[str, float], SplitScores]
 
 @dataclass(frozen=True)
 class Transduction:
-    """A trained `model` with its `plain` scores of each split. SAD-SP's are adapted at the γ of `blend`."""
+    """A trained `model` with its `plain` scores of each split. SAD-SP's are adapted at the γ of `blend`.
+
+    `embeddings`, (all rows, width), are the backbone's last features. They help to find the photos that are alike.
+    """
 
     model: Model
     source: Source
+    embeddings: np.ndarray
     manifest: Manifest
     plain: dict[str, SplitScores]
     blend: Blend
@@ -74,9 +78,9 @@ class Transduction:
         if isinstance(plain, ProductScores):
             states = revised_probability(plain.state, self.blend.state)
             objects = revised_probability(plain.object, self.blend.object)
-            return Unlabelled(partial(product_logits, states, objects), space)
+            return Unlabelled(partial(product_logits, states, objects), space, self.embeddings[rows])
         source = head_source(self.model, self.source, rows)
-        return Unlabelled(partial(_pair_logits, head_of(self.model), source, rows, space), space)
+        return Unlabelled(partial(_pair_logits, head_of(self.model), source, rows, space), space, self.embeddings[rows])
 
     def _own_method(self) -> Method:
         @cache

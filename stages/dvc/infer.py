@@ -7,6 +7,7 @@ import logging
 from pathlib import Path
 
 from pipeline.core.storage.digests import file_digest
+from pipeline.encoders.features.cache import open_cache
 from pipeline.evaluation.blend import Blend
 from pipeline.evaluation.results import TRANSDUCTIVE, TRANSDUCTIVE_PREFIX
 from pipeline.evaluation.scores import SCORES, write_scores
@@ -31,7 +32,9 @@ def infer(workspace: Workspace, run: Run) -> None:
         scores = trained.score(data)
         if data.params.transductive:
             source, blend = data.source(run.entry, trained.metadata), Blend.of(data.params.gamma2, data.params.gamma3)
-            strength, adapted = Transduction(trained.model, source, data.manifest, scores, blend, run.seed).scores()
+            embeddings = open_cache(data.features).read()
+            transduction = Transduction(trained.model, source, embeddings, data.manifest, scores, blend, run.seed)
+            strength, adapted = transduction.scores()
             log.info("%s on %s adapts at test time with strength %g. %s", run.name, run.dataset, *strength)
             scores = scores | {TRANSDUCTIVE_PREFIX + split: adapted[split] for split in adapted}
             about[TRANSDUCTIVE] = strength._asdict()

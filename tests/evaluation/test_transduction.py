@@ -30,29 +30,35 @@ def noisy_split(seed, unseen_pairs=6, per_pair=25):
 
 
 def arrays_of(truth, logits):
-    return {"states": truth // 8, "objects": truth % 8, "pair_scores": logits.reshape(-1, 8, 8)}
+    features = np.eye(64)[truth] + 0.2 * np.random.default_rng(0).normal(size=(len(truth), 64))
+    return {"states": truth // 8, "objects": truth % 8, "pair_scores": logits.reshape(-1, 8, 8), "features": features}
 
 
-def adapted(logits, strength=1.0, blocks=1):
-    unlabelled = Unlabelled(lambda: np.array_split(logits, blocks), SPACE)
+def adapted(logits, strength=1.0, blocks=1, features=None):
+    unlabelled = Unlabelled(lambda: np.array_split(logits, blocks), SPACE, features)
     return np.concatenate(list(unlabelled.adapted(LogitScale(0.8, 0.3), strength)))
 
 
 def test_the_adapted_logits_are_those_of_the_equations_written_out_densely(monkeypatch):
+    def cosines(vectors):
+        unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+        return unit @ unit.T
+
     _, logits = noisy_split(0)
+    features = np.random.default_rng(0).normal(size=(len(logits), 5)) * [1, 2, 3, 4, 50]
     grid = (logits - logits.mean(1, keepdims=True)).reshape(-1, 8, 8)
     profiles = np.hstack([grid.mean(2), grid.mean(1)])
-    profiles -= profiles.mean(0)
-    profiles /= np.linalg.norm(profiles, axis=1, keepdims=True)
-    neighbours = np.argsort(-profiles @ profiles.T)[:, 1:21]
-    expected = own = 1.5 * (0.8 * logits + 0.3 * ~SPACE.is_seen)
-    for _ in range(10):
-        z = softmax(expected, axis=1)
-        expected = own + 0.5 * (np.log(z.sum(0) + 2) + 2.5 * np.where(z < 0.01, 0, z)[neighbours].mean(1))
-    np.testing.assert_allclose(adapted(logits, 0.5, blocks=7), expected, atol=1e-9)
+    left, singular, _ = np.linalg.svd(features - features.mean(0), full_matrices=False)
+    neighbours = np.argsort(-cosines(profiles - profiles.mean(0)) - cosines(left * singular**0.5))[:, 1:21]
+    own = 0.8 * logits + 0.3 * ~SPACE.is_seen
+    probabilities = softmax(own, axis=1)
+    expected = voted = own + 0.5 * 6 * np.where(probabilities < 0.01, 0, probabilities)[neighbours].mean(1)
+    for _ in range(2):
+        expected = voted + 0.5 * np.log(softmax(expected, axis=1).sum(0) + 2)
+    np.testing.assert_allclose(adapted(logits, 0.5, 7, features), expected, atol=1e-9)
     monkeypatch.setattr(transduction, "LIKELIEST", 10)
     monkeypatch.setattr(transduction, "SIMILARITIES_AT_ONCE", 5000)
-    assert (adapted(logits, 0.5).argmax(1) == expected.argmax(1)).mean() > 0.98
+    np.testing.assert_allclose(adapted(logits, 0.5, 1, features), expected, atol=0.1)
 
 
 @pytest.mark.parametrize("decimals", [9, -1], ids=["distinct", "full of ties"])
@@ -64,7 +70,7 @@ def test_the_order_of_the_photos_changes_no_score(decimals):
 
 @pytest.mark.parametrize("photos", [1, 2, 5])
 def test_fewer_photos_than_neighbours_still_get_scores(photos):
-    assert np.isfinite(adapted(noisy_split(0)[1][:photos])).all()
+    assert np.isfinite(adapted(noisy_split(0)[1][:photos], features=np.ones((photos, 3)))).all()
 
 
 def test_the_scale_undoes_a_known_miscalibration():
@@ -124,3 +130,9 @@ def test_score_adapts_files_of_either_form_as_evaluate_does(tmp_path):
 def test_validation_scores_that_are_missing_are_asked_for(given, message):
     with pytest.raises(czsl.CzslError, match=message):
         czsl.evaluate(train_pairs=TRAIN_PAIRS, **arrays_of(*noisy_split(1)), transductive=given)
+
+
+@pytest.mark.parametrize("features", [np.ones(300), np.ones((299, 2)), np.full((300, 2), np.nan), [["a"]] * 300])
+def test_features_that_do_not_fit_the_images_are_refused(features):
+    with pytest.raises(czsl.CzslError, match="a row of finite numbers for each of 300 images"):
+        czsl.evaluate(train_pairs=TRAIN_PAIRS, **arrays_of(*noisy_split(1)) | {"features": features})

@@ -71,7 +71,7 @@ class Masked(Nearest):
 def adapted_scores(model, manifest=MANIFEST, features=FEATURES):
     source = CachedSource(features, torch.device("cpu"))
     plain = {split: score_split(model, source, manifest, split) for split in EVALUATED_SPLITS}
-    return transductive.Transduction(model, source, manifest, plain, PAPER_BLEND).scores()
+    return transductive.Transduction(model, source, features, manifest, plain, PAPER_BLEND).scores()
 
 
 @pytest.fixture
