@@ -44,7 +44,8 @@ def write_table(path: Path, rows: list[tuple]) -> Path:
 
 def street_table(folder: Path, path: Path) -> Path:
     """Write the tags of Clothing Co-Parsing as a table. Half of its photos have them as masks."""
-    names, rows = [str(name[0]) for name in loadmat(folder / "label_list.mat")["label_list"][0]], [("image", "tags")]
+    names = [str(name[0]) for name in loadmat(folder / "label_list.mat")["label_list"][0]]
+    rows: list[tuple] = [("image", "tags")]
     for file in sorted(folder.glob("annotations/*/*.mat"), key=lambda file: file.stem):
         content = loadmat(file)
         tags = {names[index] for index in np.unique(content.get("groundtruth", content.get("tags")))} - NO_GARMENTS
@@ -119,7 +120,7 @@ def mixes(table: Path, column: str, split: str) -> None:
     train, tested = (np.flatnonzero(has_colour & (plain.splits == name)) for name in ("train", split))
     train = generator.permutation(train)[:SINGLES]
     with tempfile.TemporaryDirectory() as scratch:
-        rows = [("image", column, "object")]
+        rows: list[tuple] = [("image", column, "object")]
         for pool in (train, tested):
             for left in (plain.photos[row] for row in generator.choice(pool, 2 * MIXES, replace=False)):
                 others = (plain.photos[row] for row in generator.permutation(pool))

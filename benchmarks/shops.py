@@ -12,12 +12,12 @@ from pipeline.data.manifest import Manifest
 from pipeline.data.photo_table import Photo
 from pipeline.data.splits.copies import group_names
 from pipeline.encoders.features.cache import open_cache
-from pipeline.runtime.graph import FEATURES
 from pipeline.runtime.tagger import Tagger, images_at_once
 from pipeline.runtime.tags import Tag, ranked_tags
 from pipeline.training.dataset import Dataset
 from pipeline.training.params import DatasetParams
 from pipeline.training.tagging.cross_validated import fit_facet
+from pipeline.training.tagging.opening import open_tagger
 from pipeline.training.tagging.photos import extracted_datasets, read_photos
 
 
@@ -38,13 +38,13 @@ class Shop:
         self.spec, self.features = features.spec, features.read(features.spec.arrays)
 
     def fit(self, photos: Sequence[Photo], as_sets: bool = True) -> Tagger:
-        """Return the model that `fit` makes of these photos. It can score features, and encodes nothing."""
+        """Return the model that `fit` makes of these photos."""
         hashes = {photo.sha256 for photo in photos}
         copies = [link for link in self._listing.copies if hashes.issuperset(link)]
         listing = replace(self._listing, photos=list(photos), copies=copies)
         table = listing.table(self._folder, as_sets).all_in_train()
         model, _ = fit_facet(listing, table, self._datasets(table.views), seed=0)
-        return Tagger(model, None, [head.graph.runner(FEATURES) for head in model.heads])
+        return open_tagger(model, "cpu")
 
     def tags(self, tagger: Tagger, rows: np.ndarray, details: bool = False) -> list[Tag]:
         model, tags = tagger.model, []
