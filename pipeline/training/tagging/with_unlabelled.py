@@ -18,7 +18,7 @@ from pipeline.core.wording import option
 from pipeline.data.images.decoding import InMemory
 from pipeline.data.manifest import Manifest
 from pipeline.data.photo_table import PhotoTable
-from pipeline.encoders.features.cached_extractor import CachedExtractor
+from pipeline.encoders.features.cached_extractor import CachedExtractor, hash_if_readable
 from pipeline.encoders.features.extraction import spec_extractor
 from pipeline.encoders.features.store import FeatureStore
 from pipeline.encoders.features.versions import store_folder
