@@ -56,7 +56,7 @@ def test_overrides_reach_one_dataset_and_numbers_written_as_text_are_read():
         ({"datasets": ["zapos"]}, "no dataset 'zapos'. Did you mean 'zappos'?"),
         ({"models": ["visprod_pp"]}, "Did you mean 'visprod-pp'?"),
         ({"episodic_models": ["sad-sp"]}, "no few-shot model 'sad-sp'"),
-        ({"modes": ["frozen"]}, "'ff' or 'end-to-end'"),
+        ({"modes": ["frozen"]}, "'ff', 'adapters' or 'end-to-end'"),
         ({"seeds": [1, 1]}, "listed twice"),
         ({"extract": {"crop": 999}}, "larger than resize"),
         ({"plugins": ["nowhere.py"]}, "not a Python file"),
