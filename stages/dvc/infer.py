@@ -5,6 +5,7 @@ With `transductive`, the file also holds the scores after adaptation to each spl
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from pipeline.core.storage.digests import file_digest
 from pipeline.encoders.features.cache import open_cache
@@ -26,7 +27,10 @@ def infer(workspace: Workspace, run: Run) -> None:
         from stages.dvc.inputs import open_dataset
 
         trained = TrainedOpenWorld.load(workspace.weights_file(run))
-        about = {"card": trained.metadata.as_plain(), "checkpoint": file_digest(workspace.weights_file(run))}
+        about: dict[str, Any] = {
+            "card": trained.metadata.as_plain(),
+            "checkpoint": file_digest(workspace.weights_file(run)),
+        }
         data = trained.dataset(open_dataset(workspace, run.dataset))
         about["unseen_share"] = assumed_unseen_share(trained, data.manifest)
         scores = trained.score(data)

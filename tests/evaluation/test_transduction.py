@@ -81,6 +81,7 @@ def test_the_scale_undoes_a_known_miscalibration():
     assert fit_scale(Unlabelled(lambda: [distorted], SPACE), truth) == pytest.approx((40, 1.5), rel=0.08)
 
 
+@pytest.mark.slow
 def test_a_strength_is_taken_only_for_a_gain_that_many_pairs_share():
     def choice(helped_pairs, unseen_pairs=6):
         truth, logits = noisy_split(0, unseen_pairs)
@@ -97,6 +98,7 @@ def test_a_strength_is_taken_only_for_a_gain_that_many_pairs_share():
     assert choice(slice(None), unseen_pairs=4) == 0
 
 
+@pytest.mark.slow
 def test_evaluate_gives_the_adapted_figures_beside_the_plain_ones():
     test, val = arrays_of(*noisy_split(1)), arrays_of(*noisy_split(2))
     plain = czsl.evaluate(train_pairs=TRAIN_PAIRS, **test)
@@ -107,6 +109,7 @@ def test_evaluate_gives_the_adapted_figures_beside_the_plain_ones():
     assert (few["strength (transductive)"], few["AUC (transductive)"]) == (0, plain["AUC"])
 
 
+@pytest.mark.slow
 def test_score_adapts_files_of_either_form_as_evaluate_does(tmp_path):
     splits = {"test": arrays_of(*noisy_split(1)), "val": arrays_of(*noisy_split(2))}
     expected = czsl.evaluate(train_pairs=TRAIN_PAIRS, **splits["test"], transductive=splits["val"])

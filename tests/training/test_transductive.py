@@ -80,6 +80,7 @@ def full_strength(monkeypatch):
     monkeypatch.setattr(transductive, "choose_strength", lambda *_: Strength(1.0, ""))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [Nearest, NearestProduct, Online])
 def test_the_test_splits_labels_list_of_pairs_and_order_change_no_adapted_score(kind, request):
     if kind is Online:
