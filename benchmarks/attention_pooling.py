@@ -55,6 +55,7 @@ class EmbeddingProbe(PairModel):
         return [features, features]
 
     def logits(self, features: Tensor) -> list[Tensor]:
+        self.classifiers.train(self.training and len(features) > 1)  # a batch of one photo has no variance
         return [classify(own) for classify, own in zip(self.classifiers, self.inputs(features), strict=True)]
 
     def pair_scores(self, features: Tensor) -> Tensor:

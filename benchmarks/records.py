@@ -1,7 +1,7 @@
 """Print our rows on UT-Zappos beside the published records, as CSV. Run it in a workspace of the preset `best`.
 
 The figures are of the open world's test split, and ours are the mean over the seeds. The cost is that of tagging one
-photo: the operations of the image tower's matrix products, counted for a tower without weights.
+photo: the operations of the image tower's matrix products, counted for a tower with random weights.
 """
 
 import json
@@ -11,6 +11,7 @@ from dataclasses import replace
 import pandas as pd
 import torch
 from measuring import flop_of
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from pipeline.encoders.features.cache import open_cache
 from pipeline.encoders.loading import build_encoder
@@ -34,8 +35,8 @@ OUR_ROWS = [("ff", "full"), ("ff", TRANSDUCTIVE), ("adapters", "full"), ("adapte
 
 
 def cost_of(spec: FeatureSpec) -> str:
-    with torch.device("meta"):
-        tower = build_encoder(spec).to("meta")
+    tower = build_encoder(spec)
+    with sdpa_kernel(SDPBackend.MATH):  # the counter does not see a CPU's fused attention
         return f"{flop_of(lambda: tower(torch.zeros(1, spec.crop, spec.crop, 3))) / 1e9:.0f}"
 
 
