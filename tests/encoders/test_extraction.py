@@ -177,7 +177,7 @@ def test_extraction_holds_no_object_for_each_picture_and_encodes_a_repeated_one_
         gc.collect()
         held.append(sys.getallocatedblocks() - before)
 
-    monkeypatch.setattr(extraction, "_extractor", lambda *_: SimpleNamespace(encode=encode))
+    monkeypatch.setattr(extraction, "spec_extractor", lambda *_: SimpleNamespace(encode=encode))
     for count in (562, 562, 3634):  # the first run imports and warms
         folder, encoded = tmp_path / str(len(held)), 0
         numbered_manifest(folder / "manifest.csv", count, count - 50)
