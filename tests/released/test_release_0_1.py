@@ -53,6 +53,7 @@ def test_the_same_photos_and_params_give_the_released_features_and_the_golden_re
     is_free = both["model"].isin(["facet", "tmn", "aop", "kg-sp"]) & (both["task"] != "episodic")
     is_free |= both["metric"].str.fullmatch(r"ECE|(tagged|accuracy)@0\.\d")  # so has the calibration
     is_free |= both["metric"].isin(["Unseen state", "Unseen object"])  # 0.1 counted other images than the paper does
+    is_free |= both["metric"].str.endswith("@predict")  # 0.1 had no such figures
     facet = both.query("model == 'facet' and task == 'open-world' and metric == 'AUC'")
     assert (facet["value_y"] > facet["value_x"] - 5).all()
     moved = both[~np.isclose(both["value_x"], both["value_y"], atol=0.05) & ~is_free]

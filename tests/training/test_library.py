@@ -75,7 +75,7 @@ def test_it_searches_fine_tunes_and_refits(train, photos):
         (None, {"model": "fcaet"}, "Did you mean 'facet'?"),
         (None, {"trian": {}}, "The arguments: unknown key 'trian'. Did you mean 'train'?"),
         (None, {"train": {"models": {"facet": {"widht": 1}}}}, "Did you mean 'width'?"),
-        (None, {"mode": "frozen"}, "'ff' or 'end-to-end'"),
+        (None, {"mode": "frozen"}, "'ff', 'adapters' or 'end-to-end'"),
         (None, {"state_column": "shade"}, "no column 'shade' for state_column"),
         ("nowhere.csv", {}, "does not exist"),
         ([1, 2], {}, "A list cannot be trained on"),
