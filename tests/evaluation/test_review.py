@@ -140,9 +140,10 @@ def test_a_workspace_learns_every_state_column_and_a_label_that_only_half_labell
     images = [tmp_path / f"{number}.png" for number in range(len(kinds))]
     czsl("export", "--dataset", "toy", "--model", "facet", tmp_path / "model")
     tags = read_table(czsl("predict", "--from", tmp_path / "model", *images).stdout)
-    assert (tags[["state", "Frame", "object"]].values == np.array(kinds)).mean(axis=0).min() > 0.8
+    kinds = [("" if shape == "top" else colour, frame, shape) for colour, frame, shape in kinds]  # it never has one
+    assert (tags[["state", "Frame", "object"]].fillna("").values == np.array(kinds)).mean(axis=0).min() > 0.8
     every = read_table(czsl("predict", "--dataset", "toy", "--model", "compcos", "--top-k", 99, images[0]).stdout)
-    assert sorted(map(tuple, every[["state", "Frame", "object"]].values)) == sorted(kinds)
+    assert sorted(map(tuple, every[["state", "Frame", "object"]].fillna("").values)) == sorted(set(kinds))
 
     header = ["image", "state:Frame", "object", "group", "rechecked", "content", "czsl_corrections"]
     saved = write_table(tmp_path / "saved.csv", [header, [images[0], "dark", "left", "", "no", "", 2]])

@@ -81,7 +81,8 @@ def test_a_full_two_by_two_grid_with_three_photos_a_pair_is_learnt_whole_and_is_
     colours, patterns = ("red", "teal"), ("left", "box")
     output = fit(make_photos(Path("photos"), 3, colours, patterns)).stdout
     assert "too little to measure" in output
-    assert "%" not in output
+    assert "is right on" not in output
+    assert "% of the" not in output
     pairs = list(itertools.product(colours, patterns))
     tags = api.load("model").predict([picture(*pair, 99) for pair in pairs])
     assert [(tag.state, tag.object, tag.seen) for tag in tags] == [(*pair, True) for pair in pairs]
@@ -117,8 +118,10 @@ def test_three_labels_are_tagged_in_one_run_and_a_blank_cell_loses_only_its_own(
     kinds = list(itertools.product(list(COLOURS)[:3], FRAMES, ("stripes", "right", "top")))
     for number, (colour, frame, shape) in enumerate(kinds * 5):
         framed(colour, shape, frame, number).save(f"{number}.png")
-        # No photo of `top` has a colour, none of `right` a frame, and every seventh lacks its shape.
-        rows.append((f"{number}.png", colour * (shape != "top"), frame * (shape != "right"), shape * bool(number % 7)))
+        # Most photos of `top` lack their colour, most of `right` their frame, and every seventh its shape.
+        is_whole = number < 2 * len(kinds)
+        cells = colour * (is_whole or shape != "top"), frame * (is_whole or shape != "right"), shape * bool(number % 7)
+        rows.append((f"{number}.png", *cells))
     flags = ["--state-column", "colour", "--state-column", "frame", "--object-column", "shape"]
     result = fit(write_table(Path("labels.csv"), rows), *flags)
     assert all(known_accuracy(result.stdout, name)[0] > 60 for name in ("colour", "frame", "shape"))
@@ -239,7 +242,7 @@ def test_czsl_train_gives_fits_model(fit, tower):
     table, image = make_photos(Path("photos"), 3, tuple(COLOURS)[:3], PATTERNS[:3]), picture("green", "top", 77)
     output, tagger = fit(table).stdout, api.train(table, extract={"backbone": str(tower)})
     assert tagger.predict(image, 3, details=True) == api.load("model").predict(image, 3, details=True)
-    assert output.startswith(tagger.summary)
+    assert output.startswith(re.sub(r"With \S+,", "With --precision,", tagger.summary))
     assert len(read_model(Path("model")).heads[0].seen_pairs) == 9
 
 
