@@ -8,6 +8,7 @@ trained on each split. The test split is not read.
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import click
 import numpy as np
@@ -50,7 +51,7 @@ ENTROPY_RATE = 20.0
 @click.argument("datasets", nargs=-1, required=True)
 @click.option("--splits", default=10, show_default=True, help="How many splits to draw.")
 def main(datasets: list[str], splits: int) -> None:
-    columns = {}
+    columns: dict[str, Any] = {}
     for dataset in datasets:
         table = gains_on_splits(dataset, splits)
         columns |= {f"`{dataset}`": table.mean(), f"`{dataset}`, worst": table.min()}
