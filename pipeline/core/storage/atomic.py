@@ -5,13 +5,17 @@ import errno
 import glob
 import os
 import shutil
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 import psutil
 
 SUFFIX = ".partial"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_locks: WeakValueDictionary[Path, threading.RLock] = WeakValueDictionary()
+_finding_lock = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -28,15 +32,16 @@ def writing_to(path: Path | str) -> Iterator[None]:
 @contextlib.contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Yield a path to write; it becomes `path` when the block ends without an error."""
-    partial = partial_name(path)
-    try:
-        with writing_to(path):
-            yield partial
-            with partial.open("r+b") as written:  # Windows flushes only a file that is open for writing
-                os.fsync(written.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with _lock_of(path):
+        partial = partial_name(path)
+        try:
+            with writing_to(path):
+                yield partial
+                with partial.open("r+b") as written:  # Windows flushes only a file that is open for writing
+                    os.fsync(written.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -80,6 +85,12 @@ def partial_name(path: Path) -> Path:
         if owner.isdigit() and (int(owner) == os.getpid() or not psutil.pid_exists(int(owner))):
             _remove(leftover)
     return path.with_name(f"{prefix}{os.getpid()}{SUFFIX}")
+
+
+def _lock_of(path: Path) -> threading.RLock:
+    """Return the lock by which threads take turns at a file, since they share their process's temporary name."""
+    with _finding_lock:
+        return _locks.setdefault(path.absolute(), threading.RLock())
 
 
 def _remove(path: Path) -> None:
