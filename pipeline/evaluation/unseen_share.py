@@ -10,10 +10,10 @@ LEAST_SHARE, MOST_SHARE = 0.25, 0.5
 
 
 def expected_unseen_share(manifest: Manifest) -> float:
-    """Return the Good–Turing estimate, the share of products whose pair occurs once, within the bounds above.
+    """Return the Good–Turing estimate, the share of products whose pair occurs once, kept within its bounds.
 
-    Every row counts, whatever its split. The result is never above the share of all pairs that are unseen, so it is
-    zero if every pair has a photo.
+    Those are `LEAST_SHARE` and `MOST_SHARE`. Every row counts, whatever its split. The result is never above the share
+    of all pairs that are unseen, so it is zero if every pair has a photo.
     """
     space = PairSpace.of_all(manifest)
     rows = zip(manifest.rows, manifest.pairs.tolist(), strict=True)

@@ -184,9 +184,10 @@ class Facet(StackedModel):
             self.own_effects.pairs, self.own_effects.weights = own.pairs, in_full_width(own_weights)
 
     def add_discriminant(self, weights: Tensor, offsets: Tensor, share: float, text_weight: float) -> None:
-        """After `prepare`, add a discriminant of the standardised values that corrects the text at `text_weight`.
+        """Add a discriminant that was fitted elsewhere, on top of the text's logits times `text_weight`.
 
-        It gets that `share` of the prior weights. Their shapes are those of `MERGED`'s, with which it is later merged.
+        Call it after `prepare`. `weights`, (width, states + objects), read the standardised values, and `offsets` are
+        (states, objects). The new discriminant and its text get the weight `share`, and all else shrinks by 1 − share.
         """
         for name in self.stacked():
             self.get_buffer(name).mul_(1 - share).add_(share * text_weight * (name in ("text_state", "text_object")))
@@ -295,7 +296,7 @@ class Facet(StackedModel):
         return TEXT_SCALE * normalize(features.index_select(1, self.embedding)) @ self.text.T
 
     def _regression_loss(self, values: Tensor, batch: Batch) -> Tensor:
-        """The regression is trained on top of the text's logits, so it learns only what the names do not say."""
+        """Return the regression's loss on top of the text's logits, so that it learns what the names do not say."""
         logits = self.regression(values)
         if self._has_text:
             logits = logits + PRIOR["text"] * self._text_logits(batch.features)

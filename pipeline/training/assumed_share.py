@@ -10,8 +10,8 @@ from pipeline.training.frozen import head_of
 def assumed_unseen_share(trained: TrainedModel, manifest: Manifest) -> float | None:
     """Return the share that the train split suggests, or None for a model that takes its bias from validation.
 
-    Stacking leaves seen and unseen pairs weighing alike, so such a model gets its bias by Bayes' rule, as in `fit`. Any
-    other takes it from validation, and so does one whose experts an earlier release weighed.
+    A stacked model's logits take seen and unseen pairs to be equally common, so its bias is the log-odds of the share,
+    as in `fit`. Other models take their bias from validation, and so does a stacked model from an earlier release.
     """
     head = head_of(trained.model)
     if not isinstance(head, StackedModel) or set(trained.metadata.chosen) != set(head.stacked()):

@@ -29,7 +29,8 @@ PRIOR_STRENGTH = 3.0
 FEW_IMAGES = 100
 # The pull counts a prior as at most this spread of logits, or an expert that is loud and wrong could not be dropped.
 LOUDEST_PRIOR = 3.0
-# It counts an expert as at least this spread, or one that says nothing in the folds could drift to any weight.
+# The pull counts an expert's spread of logits as at least this. Otherwise an expert that gives every pair the same
+# logit in the folds could drift to any weight.
 LEAST_SPREAD = 0.1
 
 
